@@ -240,10 +240,12 @@ func checkLengthsFuse(t *testing.T, d *device.Device) {
 	}
 }
 
-func TestScansThatStopFuseOnTheCPU(t *testing.T) {
-	d, err := device.Open("cpu")
-	require.NoError(t, err)
-	defer d.Close()
+func TestScansThatStopFuse(t *testing.T) { testdevice.Each(t, checkStopsFuse) }
+
+func checkStopsFuse(t *testing.T, d *device.Device) {
+	if strings.HasPrefix(d.Info().Name, "opencl") {
+		t.Skip("it has no such kernel")
+	}
 	firstIsDone := func(states nodes) node { return ops.Less(ops.Index(states[1], 0, 0), ops.Full(states[1], 1)) }
 	var whole modeltest.Input
 	for name, c := range map[string]struct {
@@ -257,7 +259,7 @@ func TestScansThatStopFuseOnTheCPU(t *testing.T) {
 		"never begins": {rowIsDone, 4, lengths(3, 1, 2, 9), lengths(0, 0, 0, 0)},
 		"one row":      {firstIsDone, 1, lengths(3), whole},
 	} {
-		// The wide one has its units shared among the cores, and is large enough to be tuned.
+		// The wide one has its units shared among the cores or the blocks, and is large enough to be tuned.
 		for _, width := range []int{3, 256} {
 			t.Run(fmt.Sprint(name, "/", width), func(t *testing.T) {
 				model := func(in nodes) nodes {
@@ -392,7 +394,10 @@ func TestTheReportSaysWhyAScanIsNotFused(t *testing.T) {
 			return ops.ScanWith(step, options, nodes{ops.Index(x, 0, 0)}, x).Outputs[0]
 		}
 	}
-	summed := func(h node) node { return ops.CumSum(h, 1) }
+	sorted := func(h node) node {
+		values, _ := ops.Sort(h, 1)
+		return values
+	}
 	finite := func(states nodes) node { return ops.Max(ops.IsFinite(states[0])) }
 	composed := graph.Config{Tuning: autotune.Config{Mode: autotune.Off, Force: []string{"composed"}}}
 	for _, c := range []struct {
@@ -400,7 +405,7 @@ func TestTheReportSaysWhyAScanIsNotFused(t *testing.T) {
 		model            func(x node) node
 		config           graph.Config
 	}{
-		{"no recurrent kernel holds a Cum", "Scan(5 steps × ", scanOf(ops.ScanOptions{}, summed), untuned},
+		{"no recurrent kernel holds a ArgSort", "Scan(5 steps × ", scanOf(ops.ScanOptions{}, sorted), untuned},
 		{"it stops on a condition", "Scan(up to 5 steps × ", scanOf(ops.ScanOptions{Until: finite}, ops.Neg), untuned},
 		{"reference was refused: another is forced", "FusedScan[5 steps", scanOf(ops.ScanOptions{}, ops.Neg), composed},
 	} {

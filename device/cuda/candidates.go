@@ -21,6 +21,8 @@ func (d *Device) Supports(call driver.Call) bool {
 		return t != ir.Float64 && d.multiplies(t)
 	case ir.FusedScan:
 		return len(d.scanCandidates(op)) > 0
+	case ir.ImageScan:
+		return len(d.imageScanCandidates(op)) > 0
 	case ir.Fused, ir.Pool, ir.PoolGrad,
 		ir.Gather, ir.Scatter, ir.Cumulate, ir.ArgSort, ir.CrossEntropy, ir.CTC,
 		ir.External, ir.SendBucket, ir.SumBuckets:
@@ -46,6 +48,8 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return only("generated", func(b *builder) *kernel { return b.fused(op, call.In) })
 	case ir.FusedScan:
 		return d.scanCandidates(op), nil
+	case ir.ImageScan:
+		return d.imageScanCandidates(op), nil
 	case ir.MatMul:
 		return d.matmulCandidates(op, call), nil
 	case ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad:

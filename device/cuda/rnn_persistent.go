@@ -110,9 +110,10 @@ func checkResident(f function, l cu.Launch) error {
 		room, needed = room*l.Cluster.Size(), l.Cluster.Size()
 	} else {
 		room, err = handle.MaxActiveBlocks(l)
-		if room, needed = room*f.gpu.SMs, 1; l.Cooperative {
-			needed = l.Grid.Size()
-		}
+		room, needed = room*f.gpu.SMs, 1
+	}
+	if l.Cooperative {
+		needed = l.Grid.Size()
 	}
 	if err != nil {
 		return declined("the GPU refuses the launch: %v", err)

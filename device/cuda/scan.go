@@ -1,6 +1,8 @@
 package cuda
 
 import (
+	"slices"
+
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
@@ -11,6 +13,8 @@ import (
 const (
 	shortlistedSweeps = 3
 	shortlistedBlocks = 2
+	shortlistedTiles  = 3
+	shortlistedBands  = 3
 )
 
 // scanCandidates returns the kernels that can be generated for a scan, the likeliest first.
@@ -19,19 +23,24 @@ func (d *Device) scanCandidates(op ir.FusedScan) []driver.Candidate {
 	if err != nil {
 		return nil
 	}
-	products := op.Step.Products()
-	if len(products) == 0 {
+	if len(op.Step.Products()) == 0 && op.Scan.Stops {
+		return d.blockScans(rows, false)
+	}
+	if len(op.Step.Products()) == 0 {
 		return d.unweightedScans(rows)
 	}
-	var candidates []driver.Candidate
-	if op.Step.Buffers[products[0].Weights].DType == ir.Float32 && d.gpu.Major >= 8 {
-		candidates = d.weightedScans(rows, true)
+	return d.withAndWithoutTF32(op.Step, func(tf32 bool) []driver.Candidate { return d.weightedScans(rows, tf32) })
+}
+
+func (d *Device) withAndWithoutTF32(step *ir.RowStep, offer func(tf32 bool) []driver.Candidate) (candidates []driver.Candidate) {
+	if step.Buffers[step.Products()[0].Weights].DType == ir.Float32 && d.gpu.Major >= 8 {
+		candidates = offer(true)
 		for i := range candidates {
 			candidates[i].Name += "-tf32"
 			candidates[i].Notes |= driver.TF32
 		}
 	}
-	return append(candidates, d.weightedScans(rows, false)...)
+	return append(candidates, offer(false)...)
 }
 
 func (d *Device) unweightedScans(rows *rnn.Rows) (candidates []driver.Candidate) {
@@ -39,17 +48,21 @@ func (d *Device) unweightedScans(rows *rnn.Rows) (candidates []driver.Candidate)
 	for _, k := range threads {
 		candidates = append(candidates, d.threadScan(k))
 	}
-	const fewStates = 32 // which leave most of a block idle
-	if len(threads) > 0 && rows.Step.Buffers[0].Shape.Size() < fewStates {
+	const fewStates = 8 // which are not worth sharing out
+	if len(threads) > 0 && rows.LargestState() < fewStates {
 		return candidates
 	}
-	return append(candidates, d.blockScans(rows, false)...)
+	tiles := d.tileScans(rows)
+	return slices.Concat(tiles, candidates, d.blockScans(rows, false))
 }
 
 func (d *Device) weightedScans(rows *rnn.Rows, tf32 bool) (candidates []driver.Candidate) {
 	s, err := rnn.NewScanSweep(rows.FusedScan, tf32)
-	if err != nil {
+	switch {
+	case rows.Scan.Stops, err != nil && tf32:
 		return d.blockScans(rows, tf32)
+	case err != nil:
+		return append(d.blockScans(rows, tf32), d.tileScans(rows)...)
 	}
 	steps, sweeps := rows.Scan.Steps, []*rnn.Sweep{s.Sweep}
 	stepwiseCycles := rnn.StepwiseCycles(sweeps, steps, s.Batch, d.chip())
@@ -68,22 +81,22 @@ func (d *Device) weightedScans(rows *rnn.Rows, tf32 bool) (candidates []driver.C
 
 func (d *Device) persistentScan(rows *rnn.Rows, s rnn.ScanSweep, design rnn.Design) driver.Candidate {
 	return d.single("persistent/"+design.String(), 0, func(b *builder) *kernel {
-		return sweepKernel(rows, s, persistentSweep(b, design.Kernels[0], s.Batch, 1))
+		return sweepKernel(rows.Scan.Steps, s, persistentSweep(b, design.Kernels[0], s.Batch, 1))
 	})
 }
 
 func (d *Device) stepwiseScan(rows *rnn.Rows, s rnn.ScanSweep) driver.Candidate {
 	return d.fallible("general/steps", 0, func(b *builder) (*kernel, error) {
 		sweep, err := stepwiseSweep(b, s.Sweep, s.Batch, 1, 0)
-		return sweepKernel(rows, s, sweep), err
+		return sweepKernel(rows.Scan.Steps, s, sweep), err
 	})
 }
 
-func sweepKernel(rows *rnn.Rows, s rnn.ScanSweep, sweep sweep) *kernel {
+func sweepKernel(steps int, s rnn.ScanSweep, sweep sweep) *kernel {
 	return &kernel{workspace: sweep.scratch, alone: sweep.alone, record: func(to *stream, m operands) error {
 		var args sweepArgs
 		args.scratch = m.workspace
-		args.steps = int32(rows.Scan.Steps)
+		args.steps = int32(steps)
 		args.batch = int32(s.Batch)
 		for i, source := range s.Sources {
 			size := source.DType.Size()
@@ -147,11 +160,73 @@ func (d *Device) blockScan(k rnn.Blocks) driver.Candidate {
 		if k.Team > 1 {
 			launch.Cluster = cu.Dim{X: k.Team}
 		}
-		return &kernel{record: func(s *stream, m operands) error {
+		launch.Cooperative = k.Scan.Stops
+		return &kernel{workspace: k.Workspace(), alone: launch.Cooperative, record: func(s *stream, m operands) error {
 			if err := checkResident(f, launch); err != nil {
 				return err
 			}
-			return s.launch(f, launch, scanArgs(k.Rows, m))
+			if k.Scan.Stops {
+				s.fail(s.zero(m.workspace, k.Workspace()))
+				return s.launch(f, launch, scanArgs(k.Rows, m), m.workspace)
+			}
+			return s.startAs(f, launch, scanArgs(k.Rows, m))
 		}}
 	})
+}
+
+func (d *Device) tileScans(rows *rnn.Rows) (candidates []driver.Candidate) {
+	kernels, _ := rnn.TileKernels(rows, d.chip())
+	for _, k := range kernels[:min(len(kernels), shortlistedTiles)] {
+		candidates = append(candidates, d.tileScan(k))
+	}
+	return candidates
+}
+
+func (d *Device) tileScan(k rnn.Tiles) driver.Candidate {
+	return d.fallible(k.String(), 0, func(b *builder) (*kernel, error) {
+		code, err := k.Generate()
+		if err != nil {
+			return nil, declined("%v", err)
+		}
+		f := b.function(tileSource(code))
+		launch := cu.Launch{Grid: cu.Dim{X: k.Launched(), Y: k.Groups}, Block: cu.Dim{X: k.Threads()}, Shared: code.Shared}
+		return &kernel{record: func(s *stream, m operands) error { return s.startAs(f, launch, scanArgs(k.Rows, m)) }}, nil
+	})
+}
+
+func tileSource(code rnn.TileCode) source {
+	headers := rnnText("rows.cuh", "numbers.cuh", "ptx.cuh", "lanes.cuh", "tiles.cuh")
+	return source{rnn.Entry, headers + generated(code.Source) + rnnFiles("tiles.cu"), code.Defines}
+}
+
+func (d *Device) imageScanCandidates(op ir.ImageScan) []driver.Candidate {
+	return d.withAndWithoutTF32(op.Step, func(tf32 bool) (candidates []driver.Candidate) {
+		kernels, _ := rnn.BandKernels(op, tf32, d.chip())
+		for _, k := range kernels[:min(len(kernels), shortlistedBands)] {
+			candidates = append(candidates, d.bandScan(op.Scan.Steps, k))
+		}
+		return candidates
+	})
+}
+
+func (d *Device) bandScan(steps int, k rnn.Bands) driver.Candidate {
+	return d.single(k.String(), 0, func(b *builder) *kernel {
+		f := b.function(bandSource(k))
+		launch := cu.Launch{Grid: cu.Dim{X: k.Blocks, Y: k.Groups}, Block: cu.Dim{X: rnn.BlockThreads}, Shared: k.Shared()}
+		if k.Blocks > 1 {
+			launch.Cluster = cu.Dim{X: k.Blocks}
+		}
+		return sweepKernel(steps, k.ScanSweep, sweep{record: func(s *stream, args sweepArgs) error {
+			if err := checkResident(f, launch); err != nil {
+				return err
+			}
+			return s.startAs(f, launch, args.bytes())
+		}})
+	})
+}
+
+func bandSource(k rnn.Bands) source {
+	s := sweepSource(k.Sweep, k.Defines(), "ptx.cuh", "matrix.cuh", "bands.cuh")
+	s.text += generated(k.Convolutions()) + rnnFiles("bands.cu")
+	return s
 }

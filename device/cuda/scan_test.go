@@ -12,7 +12,9 @@ import (
 
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 	"github.com/volute-ml/volute/internal/testing/cells"
 	"github.com/volute-ml/volute/internal/testing/conformance"
 )
@@ -24,7 +26,7 @@ func TestScanConformance(t *testing.T) {
 // scanKinds are the beginnings of the names of all kinds of kernel for a scan.
 var scanKinds = []string{
 	"persistent/solo", "persistent/cluster", "persistent/grid", "general/steps",
-	"threads", "threads/chunks-4", "threads/chunks-16",
+	"threads", "threads/chunks-4", "threads/chunks-16", "tiles/1x", "tiles/4x", "tiles/32x",
 	"blocks/team-1", "blocks/team-2", "blocks/team-4", "blocks/team-8", "blocks/team-16",
 }
 
@@ -35,6 +37,12 @@ func everyKind(d *Device, op ir.FusedScan, variant int, traceable bool) (candida
 	threads, _ := rnn.ThreadKernels(rows, d.chip())
 	for _, k := range threads {
 		candidates = append(candidates, d.threadScan(k))
+	}
+	tiles, _ := rnn.TileKernels(rows, d.chip())
+	for i, k := range tiles {
+		if _, err := k.Generate(); err == nil && (i == 0 || i == 1+variant%len(tiles)) {
+			candidates = append(candidates, d.tileScan(k))
+		}
 	}
 	blocks, _ := rnn.BlockKernels(rows, false, d.chip())
 	for i, k := range blocks {
@@ -64,7 +72,7 @@ func everyKind(d *Device, op ir.FusedScan, variant int, traceable bool) (candida
 // scanCases gives the known cells and some random ones each a size and a type. The sizes
 // fill no tile or team.
 func scanCases(steps int) (cases []conformance.Case) {
-	all := slices.Clone(cells.Known)
+	all := append(slices.Clone(cells.Known), cells.Ordered)
 	for seed := range 8 {
 		all = append(all, cells.Random(uint64(seed)))
 	}
@@ -128,6 +136,7 @@ func compileScanKernels(t *testing.T, d *Device) {
 	for i, c := range scanCases(131) {
 		for _, candidate := range everyKind(d, c.Task[0].Op.(ir.FusedScan), i, false) {
 			kind, _, _ := strings.Cut(candidate.Name, "-u")
+			kind, _, _ = strings.Cut(kind, "x")
 			if !built[kind] || *allScans && kind != "general/steps" {
 				built[kind] = true
 				_, err := candidate.Build()
@@ -135,4 +144,29 @@ func compileScanKernels(t *testing.T, d *Device) {
 			}
 		}
 	}
+	_, err := d.scanCandidates(stoppingScan(t))[0].Build()
+	require.NoError(t, err)
+	for i, c := range imageScanCases(7) {
+		if i == 0 || *allScans {
+			_, err := someBands(t, d, c, i)[0].Build()
+			require.NoError(t, err)
+		}
+	}
+}
+
+// stoppingScan multiplies each row until it is small.
+func stoppingScan(t *testing.T) ir.FusedScan {
+	types := []ir.Type{ir.TypeOf(ir.Float32, 5, 256), ir.TypeOf(ir.Float32, 256, 256)}
+	step := ir.Trace(types, func(in []*ir.Value) []*ir.Value {
+		h := compose.MatMul(in[0], in[1])
+		return []*ir.Value{h, ir.Less.Of(ir.Max.Over(h, 1).Reshape(5), h.Like(1))}
+	})
+	results := compose.Limits{Stops: true}.Scan(ir.Scan{Body: step, Carried: 1, Steps: 9}, ir.Placeholders(types), nil)
+	for _, n := range ir.Sorted(pass.Optimize(pass.StopEarly(results), pass.Options{})...) {
+		if op, ok := n.Op.(ir.FusedScan); ok && op.Scan.Stops {
+			return op
+		}
+	}
+	require.FailNow(t, "it is not fused")
+	return ir.FusedScan{}
 }

@@ -16,7 +16,7 @@ func (d *Device) Supports(call driver.Call) bool {
 		_, rectifier := op.(ir.Product).Ending()
 		return rectifier == ir.Rectifier{}
 	case ir.FusedScan:
-		return len(d.scanCandidates(op, call)) > 0
+		return !op.Scan.Stops && len(d.scanCandidates(op, call)) > 0
 	case ir.Pool:
 		return op.Taps() <= maxTaps
 	case ir.PoolGrad:

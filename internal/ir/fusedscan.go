@@ -74,6 +74,9 @@ type RowProduct struct {
 	Weights, Result         int // buffers
 	Blocks, Inputs, Outputs int
 	Transposed              bool // whether a matrix is [Outputs, Inputs]
+	// Window is zero but in an [ImageScan]. There the product is a [Conv] if Transposed and otherwise
+	// a [ConvDataGrad], and the taps lie between the matrix's two axes. Its Input says nothing.
+	Window Window
 }
 
 // GoString tells steps apart by what they compute.
@@ -176,11 +179,42 @@ func (op FusedScan) FitSpans(in []Type, spans []Span) {
 	if op.Scan.Stops {
 		spans[0].Low = 1
 	}
+	// A softmax's gradient takes the reciprocal of its sum from a sequence, and running totals magnify it again.
+	if n := op.Step.runningTerms(); n > 0 {
+		for buffer, t := range op.Step.Buffers {
+			if op.Step.Role(buffer) == StepInput && t.DType.IsFloat() && t.Shape.Size() < n {
+				spans[op.Ports[buffer].Tensor] = Span{Low: 0.25, High: 0.75}.over(n * n * n * n)
+			}
+		}
+	}
 	for buffer, terms := range op.Step.matrices() {
 		if terms > 0 {
 			spans[op.Ports[buffer].Tensor] = Span{Low: -math.Sqrt2 / 2, High: math.Sqrt2 / 2}.over(terms)
 		}
 	}
+}
+
+// terms returns how many a loop folds into each result.
+func (l Loop) terms() int {
+	terms := 1
+	for axis, reduced := range l.Reduced {
+		if reduced {
+			terms *= l.Shape[axis]
+		}
+	}
+	return terms
+}
+
+// runningTerms returns the most terms of a reduction that chooses them by their places, or 0.
+func (s *RowStep) runningTerms() (terms int) {
+	for _, stage := range s.Stages {
+		for _, loop := range stage.Loops {
+			if loop.Reduced != nil && slices.ContainsFunc(loop.Body, func(instr Instr) bool { return instr.Fn == Index }) {
+				terms = max(terms, loop.terms())
+			}
+		}
+	}
+	return terms
 }
 
 // matrices returns, for each input that is a product's weights or a memory that the step
@@ -189,15 +223,10 @@ func (s *RowStep) matrices() []int {
 	terms := make([]int, s.Inputs)
 	for _, stage := range s.Stages {
 		if p := stage.Product; p != nil {
-			terms[p.Weights] = max(terms[p.Weights], p.Inputs, p.Outputs/4) // a result is summed in its turn
+			terms[p.Weights] = max(terms[p.Weights], p.Window.Taps()*max(p.Inputs, p.Outputs/4)) // a result is summed in its turn
 		}
 		for _, loop := range stage.Loops {
-			summed := 1
-			for axis, reduced := range loop.Reduced {
-				if reduced {
-					summed *= loop.Shape[axis]
-				}
-			}
+			summed := loop.terms()
 			if summed == 1 || summed == loop.Shape.Size() {
 				continue
 			}
@@ -235,6 +264,14 @@ func (s *RowStep) Computes(fns ...Fn) bool {
 		}
 	}
 	return false
+}
+
+// Finished implements [Stopper].
+func (op FusedScan) Finished(results int) int {
+	if op.Scan.Stops {
+		return op.Scan.Carried
+	}
+	return results
 }
 
 // Contested implements [Contested].

@@ -121,6 +121,12 @@ type Weigher interface {
 	Weighing(vector, weights Type) *RowProduct
 }
 
+// Stopper is a kernel that may stop before it has written all its results.
+type Stopper interface {
+	// Finished returns how many of so many results, from the first on, it always writes wholly.
+	Finished(results int) int
+}
+
 // Contested is a kernel whose composed form may be the faster, even on a device that
 // supports it. The tuner times that form too, and checks the kernels against it.
 type Contested interface {

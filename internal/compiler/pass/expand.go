@@ -5,6 +5,7 @@ import (
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/cell"
 	"github.com/volute-ml/volute/internal/ir/compose"
 	"github.com/volute-ml/volute/internal/ir/grad"
 )
@@ -49,12 +50,19 @@ func optimizeBodies(roots []*ir.Value, options Options, done map[*ir.Body]bool) 
 		if !ok || scan.Unfused != "" {
 			return optimized(op, in)
 		}
-		fused, obstacle := fuseScan(scan, in, options, fixed)
-		if fused != nil {
-			return fused
+		fusedOrStepwise := func(op ir.Nested, in []*ir.Value) []*ir.Value {
+			scan := op.(ir.Scan)
+			fused, obstacle := fuseScan(scan, in, options, fixed)
+			if fused != nil {
+				return fused
+			}
+			scan.Unfused = obstacle
+			return inKernelOrder(scan, in, optimized)
 		}
-		scan.Unfused = obstacle
-		return inKernelOrder(scan, in, optimized)
+		if !options.OnCores && cell.Convolves(scan) {
+			return inKernelOrder(scan, in, fusedOrStepwise)
+		}
+		return fusedOrStepwise(scan, in)
 	})
 	for _, n := range ir.Sorted(roots...) {
 		if op, ok := n.Op.(ir.Nested); ok {

@@ -87,6 +87,9 @@ func kernelOrders(op ir.Scan) map[*ir.Value][]int {
 			if v == nil {
 				continue
 			}
+			for isMap(v, ir.Cast) {
+				v = v.Node.In[0]
+			}
 			if t, ok := v.Node.Op.(ir.Transpose); ok && wantsOrder(n.Op) {
 				spread(v.Node.In[0], t.Perm)
 			}

@@ -6,6 +6,7 @@ import (
 	"github.com/volute-ml/volute/internal/compiler/lower"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/cell"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // trimScans moves out of each scan the work that need not wait for the step before. Inner
@@ -15,7 +16,7 @@ func trimScans(roots []*ir.Value, options Options) []*ir.Value {
 		return roots
 	}
 	tidy := func(roots []*ir.Value) []*ir.Value { return prune(simplify(roots, false)) }
-	return tidy(ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+	return tidy(ir.Rewrite(withoutDelays(roots), func(n *ir.Node, in []*ir.Value) []*ir.Value {
 		op, ok := n.Op.(ir.Scan)
 		if !ok || op.Trimmed {
 			return nil
@@ -27,6 +28,15 @@ func trimScans(roots []*ir.Value, options Options) []*ir.Value {
 		}
 		return loopsAt(n.Site, in, cell.Trim(op, in, cell.Trimming{Simplify: tidy, OnCores: options.OnCores}))
 	}))
+}
+
+func withoutDelays(roots []*ir.Value) []*ir.Value {
+	return ir.Rewrite(roots, func(n *ir.Node, in []*ir.Value) []*ir.Value {
+		if op, ok := n.Op.(ir.Scan); ok && !op.Trimmed {
+			return compose.WithoutDelays(op, in)
+		}
+		return nil
+	})
 }
 
 // loopsAt gives the loops between in and out a site, so that reports name a scan's own line
@@ -67,9 +77,6 @@ func fuseScan(op ir.Scan, in []*ir.Value, options Options, fixed fixedValues) (o
 	if runsChunks(op) {
 		return nil, "" // the user wrote no such loop, and each chunk may still be fused
 	}
-	if op.Stops && !options.OnCores {
-		return nil, "it stops on a condition"
-	}
 	if holdsNested(op) {
 		return nil, "it holds another loop or a branch"
 	}
@@ -79,12 +86,15 @@ func fuseScan(op ir.Scan, in []*ir.Value, options Options, fixed fixedValues) (o
 	// Optimizing may have left operands unused.
 	pruned := pruneOp(n.Op.(ir.Nested), func(int) bool { return true })
 	operands := ir.Permute(n.In, pruned.operands)
-	fused, err := cell.Fuse(pruned.op.(ir.Scan), func(row *ir.Body) *ir.RowStep {
+	describe := func(row *ir.Body) *ir.RowStep {
 		return lower.RowStep(&ir.Body{In: row.In, Out: simplify(row.Out, true)})
-	})
+	}
+	fused, err := cell.Fuse(pruned.op.(ir.Scan), cell.Fusing{Describe: describe, OnCores: options.OnCores})
 	switch {
 	case err != nil:
 		return nil, err.Error()
+	case op.Stops && !options.supports(fused, operands):
+		return nil, "it stops on a condition, and the device has no kernel for that"
 	case !options.supports(fused, operands):
 		return nil, "the device has no kernel for such a step"
 	}

@@ -5,12 +5,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 	"github.com/volute-ml/volute/internal/ir/grad"
 	"github.com/volute-ml/volute/internal/testing/cells"
+	"github.com/volute-ml/volute/internal/testing/reference"
 )
 
 // outsideLoops counts the nodes of a cell's training step that match and lie in no loop.
@@ -59,4 +61,55 @@ func TestOnCoresTheGatesShareTheProductsOfTheirGradients(t *testing.T) {
 	isProduct := func(n *ir.Node) bool { return n.Op.Name() == "MatMul" }
 	const forward, byWeights, byInput = 1, 1, 1
 	assert.Equal(t, forward+byWeights+byInput, outsideLoops(known("min-gru"), pass.Options{OnCores: true}, isProduct))
+}
+
+// A queue's device gets other forms of a cell than a CPU, which the engine's tests do not meet.
+func TestCellsForAQueueMatchTheirStepsWrittenOut(t *testing.T) {
+	size := cells.Size{Steps: 3, Batch: 2, Input: 4, Hidden: 4, Reverse: true}
+	some := []cells.Cell{known("delta-rule"), known("linear-attention"), known("token-shift"), cells.Ordered}
+	for _, c := range slices.Concat(some, cells.Convolving) {
+		t.Run(c.Name, func(t *testing.T) {
+			plain := c.Unrolled(size, 1)
+			want, err := reference.Graph(plain.Roots, reference.Inputs(plain.Inputs...))
+			require.NoError(t, err)
+			m := c.ScannedIn(ir.Float64, size, 1)
+			got, err := reference.Graph(pass.Optimize(m.Roots, pass.Options{}), reference.Inputs(m.Inputs...))
+			require.NoError(t, err)
+			for i := range want {
+				assert.InDeltaSlice(t, want[i].Floats(), got[i].Floats(), 1e-9, "root %d", i)
+			}
+		})
+	}
+}
+
+func TestATokenShiftLeavesNoProductInItsLoops(t *testing.T) {
+	withProducts := func(wanted bool) func(*ir.Node) bool {
+		return func(n *ir.Node) bool {
+			op, ok := n.Op.(ir.FusedScan)
+			return ok && len(op.Step.Products()) > 0 == wanted
+		}
+	}
+	assert.Zero(t, outsideLoops(known("token-shift"), pass.Options{}, withProducts(true)))
+	assert.Equal(t, 2, outsideLoops(known("token-shift"), pass.Options{}, withProducts(false)))
+}
+
+func TestHeadsAreRowsThoughAnEinsumMergesThem(t *testing.T) {
+	const batch, heads = 3, 2
+	hasHeads := func(n *ir.Node) bool {
+		op, ok := n.Op.(ir.FusedScan)
+		return ok && len(op.Rows) > 1 && op.Rows[:2].Equal(ir.Shape{batch, heads})
+	}
+	assert.Equal(t, 2, outsideLoops(known("linear-attention"), pass.Options{}, hasHeads))
+}
+
+func TestTheRowsShareAnOutputThatMeetsNoState(t *testing.T) {
+	row, rows := ir.TypeOf(ir.Float32, 6, 4), ir.TypeOf(ir.Float32, 5, 6, 4)
+	step := ir.Trace([]ir.Type{row, row, row}, func(in []*ir.Value) []*ir.Value {
+		return []*ir.Value{ir.Add.Of(in[0], in[1]), ir.Tanh.Of(in[2])}
+	})
+	scan := ir.Scan{Body: step, Carried: 1, Sliced: 2, Steps: 5, Trimmed: true}
+	results := pass.Optimize(ir.Apply(scan, ir.Placeholders([]ir.Type{row, rows, rows})...), pass.Options{})
+	fused, ok := results[1].Node.Op.(ir.FusedScan)
+	require.True(t, ok)
+	assert.Equal(t, []int{4, 1}, fused.Ports[len(fused.Ports)-1].Rows)
 }

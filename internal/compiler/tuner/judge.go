@@ -101,8 +101,17 @@ func (j *judge) checkOperands() error {
 	return err
 }
 
+// written returns the results, without those that the op may leave partly unwritten.
+func (j *judge) written() ([]ir.Array, error) {
+	results, err := j.Results()
+	if op, ok := j.task[0].Op.(ir.Stopper); ok && err == nil {
+		results = results[:op.Finished(len(results))]
+	}
+	return results, err
+}
+
 func (j *judge) checkResults(notes driver.Notes) error {
-	got, err := j.Results()
+	got, err := j.written()
 	if err != nil || j.want == nil {
 		j.want, j.notes = got, notes
 		return err
@@ -128,7 +137,7 @@ func (j *judge) nudge(program *kernelbench.Program) error {
 		_, err = program.Time(1)
 	}
 	if err == nil {
-		j.nudged, err = j.Results()
+		j.nudged, err = j.written()
 	}
 	return errors.Join(err, j.Load(j.data))
 }

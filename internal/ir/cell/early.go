@@ -21,6 +21,10 @@ func (t *trimmer) isEarly(v *ir.Value) bool {
 	if t.joinsProduct(v) {
 		return true
 	}
+	// Only a sequence that has an image's axes can be given the order that a convolution wants.
+	if _, reshapes := n.Op.(ir.Reshape); reshapes && t.convolves {
+		return true
+	}
 	if ir.IsLight(n.Op) || len(n.In) == 0 {
 		states := t.state.Size()
 		if t.bulk != noBulk {

@@ -98,13 +98,9 @@ func (r *reader) through(v *ir.Value, moves []*ir.Node) *ir.Value {
 
 func (r *reader) move(v *ir.Value, moves []*ir.Node) *ir.Value {
 	n := v.Node
-	shape := v.Shape
-	if len(moves) > 0 {
-		shape = moves[0].Out[0].Shape
-	}
 	switch op := n.Op.(type) {
 	case ir.Scalar:
-		return v.Broadcast(shape...)
+		return v.Broadcast(shapeAfter(v, moves)...)
 	case ir.Input:
 		return r.window(op.Index, v, moves)
 	case ir.Map:
@@ -123,15 +119,32 @@ func (r *reader) move(v *ir.Value, moves []*ir.Node) *ir.Value {
 	return r.through(n.In[0], append(slices.Clip(moves), n))
 }
 
-func (r *reader) window(tensor int, v *ir.Value, moves []*ir.Node) *ir.Value {
-	at, shape := view.Dense(v.Shape), v.Shape
+// shapeAfter returns what some shape ops, the last first, make of v's shape.
+func shapeAfter(v *ir.Value, moves []*ir.Node) ir.Shape {
+	if len(moves) == 0 {
+		return v.Shape
+	}
+	return moves[0].Out[0].Shape
+}
+
+// viewAfter returns where they find the elements of a dense tensor, if strides can say that.
+func viewAfter(shape ir.Shape, moves []*ir.Node) (at view.View, ok bool) {
+	at = view.Dense(shape)
 	for _, n := range slices.Backward(moves) {
-		var ok bool
 		if at, ok = at.After(n.Op, shape); !ok {
-			return nil
+			return at, false
 		}
 		shape = n.Out[0].Shape
 	}
+	return at, true
+}
+
+func (r *reader) window(tensor int, v *ir.Value, moves []*ir.Node) *ir.Value {
+	at, ok := viewAfter(v.Shape, moves)
+	if !ok {
+		return nil
+	}
+	shape := shapeAfter(v, moves)
 	distinct := slices.Clone(shape)
 	for axis, stride := range at.Strides {
 		if stride == 0 {

@@ -65,10 +65,14 @@ func regroup(op ir.Scan, how Trimming) ir.Scan {
 		regrouping.joinSums,
 		regrouping.joinSiblings,
 		regrouping.spellThinProducts,
+		regrouping.shortenMoves,
 		regrouping.keepAxesApart,
+		regrouping.shortenMoves,
 	}
 	if how.OnCores {
 		rules = append(rules, regrouping.joinGradients, regrouping.joinSums)
+	} else {
+		rules = append(rules, regrouping.splitChannels)
 	}
 	for _, rule := range rules {
 		r := regrouping{surveyOf(op), op.Chunked}
@@ -316,6 +320,47 @@ func unreshaped(v *ir.Value) *ir.Value {
 		return v.Node.In[0]
 	}
 	return v
+}
+
+// shortenMoves makes one reshape and one transposition of a longer run of them, such as an einsum
+// leaves. Its detours merge axes, which hides that they are independent.
+func (regrouping) shortenMoves() rewriter {
+	return func(n *ir.Node, in []*ir.Value) []*ir.Value {
+		if !rearranges(n.Op) {
+			return nil
+		}
+		source := n.With(in...)[0]
+		var moves []*ir.Node
+		for rearranges(source.Node.Op) {
+			moves = append(moves, source.Node)
+			source = source.Node.In[0]
+		}
+		const shortest = 2
+		if len(moves) <= shortest {
+			return nil
+		}
+		at, ok := viewAfter(source.Shape, moves)
+		if !ok {
+			return nil
+		}
+		shape := n.Out[0].Shape
+		order := slices.DeleteFunc(ir.Axes(len(shape)), func(axis int) bool { return shape[axis] == 1 })
+		slices.SortStableFunc(order, func(a, b int) int { return at.Strides[b] - at.Strides[a] })
+		for axis, extent := range shape {
+			if extent == 1 {
+				order = slices.Insert(order, axis, axis)
+			}
+		}
+		return []*ir.Value{source.Reshape(ir.Permute(shape, order)...).Transpose(ir.Inverse(order)...)}
+	}
+}
+
+func rearranges(op ir.Op) bool {
+	switch op.(type) {
+	case ir.Reshape, ir.Transpose:
+		return true
+	}
+	return false
 }
 
 // keepAxesApart does elementwise work before axes are merged, as a batch's and the heads'

@@ -71,6 +71,8 @@ type search struct {
 	given func(*ir.Value) bool
 	// kernels allows those that no recurrent kernel holds.
 	kernels bool
+	// parallel allows what only a device with many threads holds in a recurrent kernel.
+	parallel bool
 }
 
 // rows returns the rows of the largest state. The first roots are the states' next values.
@@ -92,7 +94,7 @@ func (how search) rows(states, roots []*ir.Value) (rows, error) {
 			if err := visit(v.Node.In); err != nil {
 				return err
 			}
-			if !s.relate(v.Node) && (!how.kernels || !s.relateKernel(v.Node)) {
+			if held := s.relate(v.Node) || how.kernels && s.relateKernel(v.Node) || how.parallel && s.relateParallel(v.Node); !held {
 				return fmt.Errorf("no recurrent kernel holds a %s", v.Node.Op.Name())
 			}
 		}
@@ -108,7 +110,11 @@ func (how search) rows(states, roots []*ir.Value) (rows, error) {
 		return rows{}, nil
 	}
 	largest := slices.MaxFunc(states, func(a, b *ir.Value) int { return a.Shape.Size() - b.Shape.Size() })
-	return s.rowsOf(largest, all), nil
+	r := s.rowsOf(largest, all)
+	for _, root := range roots {
+		s.adopt(r, root, largest, all)
+	}
+	return r, nil
 }
 
 // axisSets sorts axes into sets that run in step. Those along which elements meet are all
@@ -206,6 +212,24 @@ func (s axisSets) relate(n *ir.Node) bool {
 	return true
 }
 
+// relateParallel does the same for running totals, and for convolutions as if their pixels never met.
+func (s axisSets) relateParallel(n *ir.Node) bool {
+	_, cumulates := n.Op.(ir.Cumulate)
+	if !cumulates && !isPixelwise(n) {
+		return false
+	}
+	x, y := n.In[0], n.Out[0]
+	s.align(x, y)
+	if cumulates {
+		s.mix(y, 1)
+		return true
+	}
+	s.mix(x, x.Rank()-1)
+	s.mix(y, y.Rank()-1)
+	s.mix(n.In[1], ir.Axes(n.In[1].Rank())...)
+	return true
+}
+
 // relateKernel does the same for the kernels that take a batch on their first axis.
 func (s axisSets) relateKernel(n *ir.Node) bool {
 	var weights []*ir.Value
@@ -269,19 +293,8 @@ func (s axisSets) rowsOf(state *ir.Value, all []*ir.Value) rows {
 	r := rows{of: map[axis]int{}}
 	for number, extent := range state.Shape {
 		leader := s.find(axis{state, number})
-		var members []axis
-		for _, v := range all {
-			before := len(members)
-			for other := range v.Shape {
-				if s.find(axis{v, other}) == leader {
-					members = append(members, axis{v, other})
-					extent = gcd(extent, v.Shape[other])
-				}
-			}
-			if len(members) > before+1 { // as in an outer product of a vector with itself
-				extent = 1
-			}
-		}
+		members, common := s.members(leader, all)
+		extent = gcd(extent, common)
 		if leader == mixed || extent == 1 {
 			continue
 		}
@@ -291,6 +304,45 @@ func (s axisSets) rowsOf(state *ir.Value, all []*ir.Value) rows {
 		r.extents = append(r.extents, extent)
 	}
 	return r
+}
+
+// members returns the axes in a set, and the most rows that all can be divided into.
+func (s axisSets) members(leader axis, all []*ir.Value) (members []axis, rows int) {
+	for _, v := range all {
+		before := len(members)
+		for number, extent := range v.Shape {
+			if s.find(axis{v, number}) == leader {
+				members = append(members, axis{v, number})
+				rows = gcd(rows, extent)
+			}
+		}
+		if len(members) > before+1 { // as in an outer product of a vector with itself
+			rows = 1
+		}
+	}
+	return members, rows
+}
+
+// adopt shares among the rows a result that meets no state but has a state's axes. Every row
+// would otherwise compute all of it.
+func (s axisSets) adopt(r rows, result, state *ir.Value, all []*ir.Value) {
+	for row, number := range r.along(state) {
+		if number >= result.Rank() || result.Shape[number] != state.Shape[number] {
+			continue
+		}
+		own := axis{result, number}
+		if _, isRow := r.of[own]; isRow || s.find(own) == mixed {
+			continue
+		}
+		members, common := s.members(s.find(own), all)
+		hasRow := func(a axis) bool { return r.along(a.value)[row] >= 0 }
+		if common%r.extents[row] != 0 || slices.ContainsFunc(members, hasRow) {
+			continue
+		}
+		for _, member := range members {
+			r.of[member] = row
+		}
+	}
 }
 
 func gcd(a, b int) int {

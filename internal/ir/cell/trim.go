@@ -31,13 +31,15 @@ func Trim(op ir.Scan, in []*ir.Value, how Trimming) []*ir.Value {
 	op.Body = &ir.Body{In: op.Body.In, Out: how.Simplify(op.Body.Out)}
 	op = regroup(op, how)
 	t := &trimmer{
-		Scan:   op,
-		in:     in,
-		survey: surveyOf(op),
-		costly: map[*ir.Value]bool{},
-		steps:  batch.Steps{Count: op.Steps, Stacked: map[*ir.Value]*ir.Value{}, Shared: map[*ir.Value]*ir.Value{}},
+		Scan:    op,
+		in:      in,
+		onCores: how.OnCores,
+		survey:  surveyOf(op),
+		costly:  map[*ir.Value]bool{},
+		steps:   batch.Steps{Count: op.Steps, Stacked: map[*ir.Value]*ir.Value{}, Shared: map[*ir.Value]*ir.Value{}},
 	}
 	t.bulk = bulkOf(op, t.state)
+	t.convolves = Convolves(op)
 	t.holdBack()
 	if how.OnCores {
 		t.keepGates()
@@ -139,11 +141,13 @@ func (b bulk) touches(n *ir.Node) bool {
 type trimmer struct {
 	ir.Scan
 	survey
-	in     []*ir.Value
-	late   map[*ir.Value]bool // computed after the loop
-	costly map[*ir.Value]bool
-	bulk   bulk
-	steps  batch.Steps
+	in        []*ir.Value
+	onCores   bool
+	convolves bool
+	late      map[*ir.Value]bool // computed after the loop
+	costly    map[*ir.Value]bool
+	bulk      bulk
+	steps     batch.Steps
 
 	states  []state     // of the new loop
 	yielded []*ir.Value // its outputs, as the body has them
@@ -220,6 +224,12 @@ func (t *trimmer) yield(v *ir.Value, seen map[*ir.Value]bool) {
 	}
 }
 
+// scalesAnother reports whether v is a multiple of a value that the loop yields anyway.
+func (t *trimmer) scalesAnother(v *ir.Value) bool {
+	in := v.Node.In
+	return v.Node.Op == ir.Op(ir.Map{Fn: ir.Mul}) && !t.varies(in[1]) && slices.Contains(t.yielded, in[0])
+}
+
 // addsNothing reports whether v is a light function of what is no larger to store.
 func (t *trimmer) addsNothing(v *ir.Value) bool {
 	recurrent := 0
@@ -228,9 +238,7 @@ func (t *trimmer) addsNothing(v *ir.Value) bool {
 			recurrent += operand.Shape.Size()
 		}
 	}
-	_, reshapes := v.Node.Op.(ir.Reshape)
-	_, transposes := v.Node.Op.(ir.Transpose)
-	return reshapes || transposes || ir.IsLight(v.Node.Op) && recurrent < v.Shape.Size()
+	return rearranges(v.Node.Op) || ir.IsLight(v.Node.Op) && recurrent < v.Shape.Size()
 }
 
 // stopsSums reports whether n's result is cheaper to add up over the steps than its operand.
@@ -266,6 +274,7 @@ func (t *trimmer) loop() []*ir.Value {
 		outside = append(outside, s.first)
 		roots = append(roots, s.next)
 	}
+	t.yielded = slices.DeleteFunc(slices.Clone(t.yielded), t.scalesAnother)
 	roots = append(roots, t.yielded...)
 	if len(roots) == 0 {
 		return nil

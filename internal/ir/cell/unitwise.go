@@ -166,9 +166,10 @@ func (u unitwise) loop(loop ir.Loop) error {
 }
 
 func (u unitwise) product(p *ir.RowProduct) {
-	phase := Phase{Weights: p.Weights, InputStride: p.Outputs, OutputStride: 1}
+	taps := p.Window.Taps()
+	phase := Phase{Weights: p.Weights, InputStride: taps * p.Outputs, OutputStride: 1}
 	if p.Transposed {
-		phase.InputStride, phase.OutputStride = 1, p.Inputs
+		phase.InputStride, phase.OutputStride = 1, taps*p.Inputs
 	}
 	for _, at := range u.places(p.Vector, p.Offset, p.Inputs) {
 		phase.Operands = append(phase.Operands, Store{Place{Offset: at.Offset - p.Offset, Width: at.Width}, u.read(at)})

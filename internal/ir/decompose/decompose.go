@@ -83,6 +83,8 @@ func formOf(op ir.Op, in []*ir.Value) form {
 		return wide(op, lookup)
 	case ir.Attention:
 		return func(in []*ir.Value) []*ir.Value { return attention(op, in) }
+	case ir.ImageScan:
+		return func(in []*ir.Value) []*ir.Value { return ir.Apply(op.Scan, in...) }
 	case ir.FusedScan:
 		return func(in []*ir.Value) []*ir.Value { return ir.Apply(op.Scan, in...) }
 	case ir.Normalize:

@@ -5,13 +5,18 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
 )
 
 // scan differentiates a scan with another that runs the other way, on what the first
 // saves of each step.
 func (b backward) scan(op ir.Scan) []*ir.Value {
+	in := detached(b.In)
+	if results := compose.WithoutDelays(op, in); results != nil {
+		return b.instead(in, results)
+	}
 	if chunk := chunkSteps(op); chunk > 0 {
-		return b.scanInChunks(op, chunk)
+		return b.instead(in, inChunks(op, in, chunk))
 	}
 	r := b.reversalOf(op)
 
@@ -156,10 +161,20 @@ func cheapestOfStep(needed []*ir.Value, paces map[*ir.Value]ir.Pace, frugal bool
 			}
 			_, nested := n.Op.(ir.Nested)
 			reserves := n.Out[len(n.Out)-1].DType == ir.Opaque
-			return frugal || nested || reserves || isExtreme(n.Op) || ir.IsLight(n.Op) || paces[n.Out[0]] == ir.Invariant
+			cheap := ir.IsLight(n.Op) || isOuterProduct(n) || paces[n.Out[0]] == ir.Invariant
+			return frugal || nested || reserves || isExtreme(n.Op) || cheap
 		},
 	}
 	return slices.DeleteFunc(prices.Cheapest(needed), func(v *ir.Value) bool { return !v.Present() || paces[v] == ir.Invariant })
+}
+
+func isOuterProduct(n *ir.Node) bool {
+	op, ok := n.Op.(ir.MatMul)
+	if !ok {
+		return false
+	}
+	_, _, _, depth := op.Dims(n.In[0].Shape, n.In[1].Shape)
+	return depth == 1
 }
 
 // isExtreme reports whether op takes maxima or minima. Their gradients find the source by
@@ -205,7 +220,11 @@ func chunkSteps(op ir.Scan) int {
 	if op.Chunked || state == 0 || state < expansion*passing || weighsItsState(op) {
 		return 0
 	}
-	chunk := max(ChunkBytes/state, int(math.Sqrt(float64(op.Steps))))
+	bytes := ChunkBytes
+	if slices.ContainsFunc(op.Body.In[:op.Carried], func(v *ir.Value) bool { return v.Bytes() == state && isManyMatrices(v.Shape) }) {
+		bytes *= matrixChunks
+	}
+	chunk := max(bytes/state, int(math.Sqrt(float64(op.Steps))))
 	if op.Steps < minChunksInSteps*chunk {
 		return 0
 	}
@@ -218,6 +237,20 @@ func chunkSteps(op ir.Scan) int {
 	return chunk
 }
 
+// The gradient of many small matrices, as of linear attention's heads, stores nothing of their size
+// but the saved states, and gains little from a cache. So its chunks are this many times as large.
+const matrixChunks = 5
+
+func isManyMatrices(state ir.Shape) bool {
+	const leastMatrices, longestSide, mostOblong = 32, 128, 4
+	outer := len(state) - 2
+	if outer < 1 {
+		return false
+	}
+	long, short := slices.Max(state[outer:]), slices.Min(state[outer:])
+	return state[:outer].Size() >= leastMatrices && long <= min(longestSide, mostOblong*short)
+}
+
 // weighsItsState reports whether a step applies weights to a state, which costs too much
 // to do twice.
 func weighsItsState(op ir.Scan) bool {
@@ -228,16 +261,15 @@ func weighsItsState(op ir.Scan) bool {
 	})
 }
 
-// scanInChunks puts a scan of scans in the node's place, and differentiates that.
-func (b backward) scanInChunks(op ir.Scan, chunk int) []*ir.Value {
-	in := detached(b.In)
+// inChunks returns a scan's results by a scan of scans.
+func inChunks(op ir.Scan, in []*ir.Value, chunk int) []*ir.Value {
 	states, sequences, shared := in[:op.Carried], in[op.Carried:op.Shared()], in[op.Shared():]
 	whole := op.Steps / chunk * chunk
 	stretches := []struct{ start, chunks, steps int }{{0, op.Steps / chunk, chunk}, {whole, 1, op.Steps - whole}}
 	if op.Reverse {
 		slices.Reverse(stretches)
 	}
-	parts := make([][]*ir.Value, len(b.Out)-op.Carried)
+	parts := make([][]*ir.Value, len(op.Body.Out)-op.Carried)
 	for _, s := range stretches {
 		if s.steps == 0 {
 			continue
@@ -259,8 +291,13 @@ func (b backward) scanInChunks(op ir.Scan, chunk int) []*ir.Value {
 		}
 		results = append(results, ir.Join(0, p...))
 	}
-	b.replace(results)
+	return results
+}
 
+// instead puts other results in the node's place, and differentiates those. In stands for the
+// node's operands.
+func (b backward) instead(in, results []*ir.Value) []*ir.Value {
+	b.replace(results)
 	wanted := b.wanted()
 	return b.spread(wanted, over(ir.SortedAfter(in, results), results, b.dy, ir.Permute(in, wanted)))
 }

@@ -79,7 +79,7 @@ func TestScansInGroupsOfRowsMatchTheirStepsWrittenOut(t *testing.T) {
 			}
 			t.Run(fmt.Sprint(c.Name, cores), func(t *testing.T) {
 				var groups []int
-				optimized := pass.Optimize(c.Scanned(size, 1).Roots, pass.Options{Supports: processor.Supports})
+				optimized := pass.Optimize(c.Scanned(size, 1).Roots, pass.Options{Supports: processor.Supports, OnCores: true})
 				for _, s := range lower.Lower(optimized, nil, processor.Info()).Steps {
 					if s.Loop != nil {
 						groups = append(groups, s.Loop.Groups.Count)
@@ -100,7 +100,7 @@ func TestScansInChunksMatchTheirStepsWrittenOut(t *testing.T) {
 	grad.ChunkBytes = 1
 	eachCompiler(t, func(t *testing.T, d *device.Device, _ int) {
 		for _, c := range cells.Known {
-			if c.Name != "mamba" && c.Name != "mlstm" {
+			if c.Name != "mamba" && c.Name != "mlstm" && c.Name != "delta-rule" {
 				continue
 			}
 			even, odd := cells.Size{

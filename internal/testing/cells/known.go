@@ -28,12 +28,19 @@ var Known = []Cell{
 	{"lru", lru},
 	{"mamba", mamba},
 	{"mlstm", mLSTM},
+	{"delta-rule", deltaRule},
+	{"linear-attention", linearAttention},
+	{"fast-weights", fastWeights},
+	{"token-shift", tokenShift},
 }
 
-// Unfused are cells that no recurrent kernel holds. Hidden must be even.
+// Ordered has running totals, which only a GPU's recurrent kernels hold.
+var Ordered = Cell{"ordered", ordered}
+
+// Unfused are cells that no recurrent kernel on a CPU holds. Hidden must be even.
 var Unfused = []Cell{
 	{"conv-lstm", convLSTM},
-	{"ordered", ordered},
+	Ordered,
 }
 
 func values(v ...*ir.Value) []*ir.Value { return v }
@@ -228,21 +235,60 @@ func mLSTM(m *Model) (Step, []*ir.Value) {
 	}, values(m.State(heads, width, width), m.State(heads, width, 1))
 }
 
-// convLSTM sees its input as a row of pixels, and pools its output.
-func convLSTM(m *Model) (Step, []*ir.Value) {
-	filter, bias := m.Noise(0.3, 4*m.Hidden, 3, 1+m.Hidden), m.Noise(0.5, 4*m.Hidden, 1)
-	window := ir.Window{Rank: 1, Input: [3]int{m.Input}, Kernel: [3]int{3}, Stride: [3]int{1}, Dilation: [3]int{1}}
-	window.Before[0] = 1
-	window.After[0] = 1
-	convolve := ir.Conv{Convolution: ir.Convolution{Window: window, Groups: 1}}
+// deltaRule corrects what a matrix for each head holds for a key.
+func deltaRule(m *Model) (Step, []*ir.Value) {
+	width := min(m.Hidden/heads, 40)
+	w, gate := m.matrix(m.Input, 3*heads*width), m.linear(m.Input, heads)
 	return func(s []*ir.Value, x *ir.Value) ([]*ir.Value, *ir.Value) {
-		image := ir.Join(1, compose.Detach(compose.Unsqueeze(x, 1)), s[0]).Transpose(0, 2, 1)
-		sums := add(ir.Apply(convolve, image, filter, nil, nil)[0].Transpose(0, 2, 1), bias)
-		gate := func(i int) *ir.Value { return sums.Slice(1, i*m.Hidden, m.Hidden) }
-		c := add(mul(sigmoid(gate(1)), s[1]), mul(sigmoid(gate(0)), tanh(gate(2))))
-		h := mul(sigmoid(gate(3)), tanh(c))
-		return values(h, c), ir.Add.Over(h, 2)
-	}, values(m.State(m.Hidden, m.Input), m.State(m.Hidden, m.Input))
+		g := gates(w(x).Reshape(m.Batch, heads, 1, 3*width), 3)
+		key := compose.Scale(g[1], 1/math.Sqrt(float64(width)))
+		miss := sub(g[2].Transpose(0, 1, 3, 2), compose.MatMul(s[0], key.Transpose(0, 1, 3, 2)))
+		memory := add(s[0], compose.MatMul(mul(sigmoid(gate(x)).Reshape(m.Batch, heads, 1, 1), miss), key))
+		return values(memory), compose.MatMul(memory, g[0].Transpose(0, 1, 3, 2))
+	}, values(m.State(heads, width, width))
+}
+
+func einsum(text string, a, b *ir.Value) *ir.Value {
+	equation, err := compose.ParseEquation(text, 2)
+	if err != nil {
+		panic(err)
+	}
+	return equation.Of(a, b)
+}
+
+// linearAttention has a decay for each key, and is written with einsums.
+func linearAttention(m *Model) (Step, []*ir.Value) {
+	width := min(m.Hidden/heads, 20)
+	w := m.linear(m.Input, 4*heads*width)
+	return func(s []*ir.Value, x *ir.Value) ([]*ir.Value, *ir.Value) {
+		g := gates(w(x).Reshape(m.Batch, heads, 4*width), 4)
+		memory := add(mul(compose.Unsqueeze(sigmoid(g[3]), 3), s[0]), einsum("bhk,bhv->bhkv", g[1], g[2]))
+		return values(memory), einsum("bhk,bhkv->bhv", g[0], memory)
+	}, values(m.State(heads, width, width))
+}
+
+// fastWeights keeps the outer products of its recent states, so a vector lies along both axes.
+func fastWeights(m *Model) (Step, []*ir.Value) {
+	width := min(m.Hidden, 26)
+	w, norm := m.linear(m.Input+width, width), m.norm(width)
+	return func(s []*ir.Value, x *ir.Value) ([]*ir.Value, *ir.Value) {
+		outer := mul(compose.Unsqueeze(s[0], 2), compose.Unsqueeze(s[0], 1))
+		fast := add(compose.Scale(s[1], 0.5), compose.Scale(outer, 1/float64(width)))
+		slow := w(ir.Join(1, x, s[0]))
+		recalled := compose.MatMul(fast, compose.Unsqueeze(tanh(slow), 2)).Reshape(m.Batch, width)
+		h := tanh(norm(add(slow, recalled)))
+		return values(h, fast), h
+	}, values(m.State(width), m.State(width, width))
+}
+
+// tokenShift weighs its two inputs before, which are states, and has no other product on a state.
+func tokenShift(m *Model) (Step, []*ir.Value) {
+	w := m.linear(3*m.Input, 2*m.Hidden)
+	return func(s []*ir.Value, x *ir.Value) ([]*ir.Value, *ir.Value) {
+		g := gates(w(ir.Join(1, x, s[0], s[2])), 2)
+		h := blend(sigmoid(g[0]), s[1], g[1])
+		return values(s[2], h, tanh(x)), h
+	}, values(m.State(m.Input), m.State(m.Hidden), m.State(m.Input))
 }
 
 // ordered has a gate that is the running sum of a softmax, and a bias for each row.

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 
@@ -10,7 +11,7 @@ import (
 	"github.com/volute-ml/volute/internal/testing/cells"
 )
 
-// Scans returns a case for each [ir.FusedScan] that training a cell compiles to, the
+// Scans returns a case for each [ir.FusedScan] or [ir.ImageScan] that training a cell compiles to, the
 // forward ones first. A 16-bit type stands for mixed precision.
 func Scans(c cells.Cell, size cells.Size, d ir.DType) []Case {
 	var options pass.Options
@@ -19,15 +20,20 @@ func Scans(c cells.Cell, size cells.Size, d ir.DType) []Case {
 	}
 	var cases []Case
 	for _, n := range ir.Sorted(pass.Optimize(c.ScannedIn(d.Compute(), size, 1).Roots, options)...) {
-		if op, ok := n.Op.(ir.FusedScan); ok {
-			cases = append(cases, scanCase(op, ir.Types(n.In), d).Named("%s-%dx%dx%d-%d", c.Name, size.Steps, size.Batch, size.Hidden, len(cases)))
+		op, ok := n.Op.(ir.FusedScan)
+		if images, convolves := n.Op.(ir.ImageScan); convolves {
+			op = images.FusedScan
+		} else if !ok {
+			continue
 		}
+		name := fmt.Sprintf("%s-%dx%dx%d-%d", c.Name, size.Steps, size.Batch, size.Hidden, len(cases))
+		cases = append(cases, scanCase(Of(n.Op.(ir.Kernel), ir.Types(n.In)...), op, d).Named("%s", name))
 	}
 	return cases
 }
 
-func scanCase(op ir.FusedScan, in []ir.Type, d ir.DType) Case {
-	c := Of(op, in...)
+func scanCase(c Case, op ir.FusedScan, d ir.DType) Case {
+	in := c.Task[0].In
 	if d.IsHalf() {
 		c.Coarsest = d
 	}

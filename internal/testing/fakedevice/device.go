@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/ir"
 )
 
 // Device implements driver.Device. Its fields are set before it is used.
@@ -62,8 +63,11 @@ func (d *Device) Info() driver.Info {
 	return driver.Info{Name: "fake", Model: "fake device", Fingerprint: d.Fingerprint, Queued: d.Queued, RichLoops: d.Queued}
 }
 
-// Supports implements driver.Device.
-func (*Device) Supports(driver.Call) bool { return true }
+// Supports implements driver.Device. The reference takes all the steps of a scan.
+func (*Device) Supports(call driver.Call) bool {
+	scan, _ := call.Op.(ir.FusedScan)
+	return !scan.Scan.Stops
+}
 
 // Stats implements driver.Device.
 func (d *Device) Stats() driver.Stats {

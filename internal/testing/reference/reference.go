@@ -40,6 +40,8 @@ func Eval(op ir.Op, in ...ir.Array) ([]ir.Array, error) {
 	case ir.FusedScan:
 		fusedScan(op, in, out)
 		return out, nil
+	case ir.ImageScan:
+		return out, scan(op.Scan, in, out)
 	case ir.While:
 		return out, while(op, in, out)
 	case ir.If:

@@ -10,7 +10,8 @@ import (
 )
 
 // blockWriter writes a [Blocks] kernel. In its code bN is buffer N wherever the block keeps it,
-// aheadN the thread's part of it for the next step, and rN register N of a loop.
+// aheadN the thread's part of it for the next step, pN the row's part of source N at the present
+// turn, and rN register N of a loop.
 type blockWriter struct {
 	Blocks
 	csource.Writer
@@ -28,13 +29,19 @@ func (k Blocks) Source() string {
 	}
 	w.Struct("Shared", w.layout)
 	w.Line(`static_assert(sizeof(Shared) <= %d, "the host's layout differs");`, k.shared)
-	w.Block("KERNEL __launch_bounds__(THREADS, 1) sweep(const GRID_CONSTANT Scan scan)", func() {
+	parameters, goesOn := "const GRID_CONSTANT Scan scan", "turn < scan.steps"
+	if k.Scan.Stops {
+		parameters += ", Votes* votes"
+		goesOn += " && b0"
+	}
+	w.Block(fmt.Sprintf("KERNEL __launch_bounds__(THREADS, 1) sweep(%s)", parameters), func() {
 		w.Line("await_inputs();")
 		w.Line("Shared& shared = *reinterpret_cast<Shared*>(shared_memory);")
 		w.Line("const bool real = blockIdx.x < scan.batch;")
 		w.Line("const Cursor at(scan, blockIdx.y * scan.batch + (real ? blockIdx.x : 0));")
 		w.begin()
-		w.Block("ROLLED for (int turn = 0; turn < scan.steps; turn++)", w.step)
+		w.Line("int turn = 0;")
+		w.Block(fmt.Sprintf("ROLLED for (; %s; turn++)", goesOn), w.step)
 		w.end()
 	})
 	return w.Text()
@@ -64,16 +71,25 @@ func (w *blockWriter) layout() {
 	w.Line("alignas(%d) char partials[%d][%[1]d];", sharedAlignment, w.partialBytes()/sharedAlignment)
 }
 
-// global returns an element of a row's part of an operand or result.
-func (w *blockWriter) global(buffer int, turn, index string) string {
+// global returns an element of a row's part of an operand or result, at the present turn.
+func (w *blockWriter) global(buffer int, index string) string {
+	return w.elementAt(fmt.Sprint("p", w.sourceOf[buffer]), buffer, index)
+}
+
+// coming does the same for the next turn.
+func (w *blockWriter) coming(buffer int, index string) string {
+	return w.elementAt(fmt.Sprintf("after(p%d, scan.sources[%[1]d])", w.sourceOf[buffer]), buffer, index)
+}
+
+func (w *blockWriter) elementAt(pointer string, buffer int, index string) string {
 	port := w.Ports[buffer]
-	return fmt.Sprintf("%s[%s]", w.part(buffer, turn), spelling.Offset(index, port.Part, port.Strides))
+	return fmt.Sprintf("%s[%d + %s]", pointer, port.Offset, spelling.Offset(index, port.Part, port.Strides))
 }
 
 func (w *blockWriter) load(buffer int, index string) string {
 	switch w.homes[buffer] {
 	case inMemory:
-		return fmt.Sprintf("widen(%s)", w.global(buffer, "turn", index))
+		return fmt.Sprintf("widen(%s)", w.global(buffer, index))
 	case inRegisters:
 		return fmt.Sprint("b", buffer)
 	default:
@@ -93,7 +109,7 @@ func (w *blockWriter) store(buffer int, index, value, condition string) {
 	case inMemory, inResults:
 	}
 	if w.Step.Role(buffer) == ir.StepOutput {
-		w.Line("if (real && %s) %s = %s;", condition, w.global(buffer, "turn", index), narrowed)
+		w.Line("store_global_if<1>(real && %s, &%s, {%s});", condition, w.global(buffer, index), narrowed)
 	}
 }
 
@@ -107,15 +123,18 @@ func each(points int) string {
 }
 
 func (w *blockWriter) begin() {
+	for i, source := range w.Sources {
+		w.Line("auto* p%d = at.of<%s, %d>(%[1]d, 0);", i, csource.Type(source.DType), source.alignment())
+	}
 	for i, at := range w.homes {
 		role := w.Step.Role(i)
 		switch {
 		case at == inRegisters && role == ir.CurrentState:
-			w.Line("%s b%d = widen(%s);", w.computeType(i), i, w.global(i, "0", "0"))
+			w.Line("%s b%d = widen(%s);", w.computeType(i), i, w.global(i, "0"))
 		case at == inRegisters:
 			w.Line("%s b%d;", w.computeType(i), i)
 		case at != inMemory && i < w.Step.Inputs:
-			w.Line("%s shared.b%d[0][i] = %s;", each(w.size(i)), i, w.global(i, "0", "i"))
+			w.Line("%s shared.b%d[0][i] = %s;", each(w.size(i)), i, w.global(i, "i"))
 		}
 		if at == inShared {
 			w.Line("auto* const b%d = shared.b%[1]d[0];", i)
@@ -134,11 +153,11 @@ func (w *blockWriter) begin() {
 func (w *blockWriter) end() {
 	for _, state := range w.buffers(ir.CurrentState) {
 		last := w.Step.Inputs + state
-		value := fmt.Sprintf("shared.b%d[scan.steps %% 2][i]", state)
+		value := fmt.Sprintf("shared.b%d[turn %% 2][i]", state)
 		if w.homes[state] == inRegisters {
 			value = fmt.Sprintf("narrow<%s>(b%d)", w.storedType(state), state)
 		}
-		w.Line("%s if (real) %s = %s;", each(w.size(state)), w.global(last, "0", "i"), value)
+		w.Line("%s if (real) %s = %s;", each(w.size(state)), w.global(last, "i"), value)
 	}
 	w.Line("meet();")
 }
@@ -151,20 +170,31 @@ func (w *blockWriter) step() {
 		case role == ir.NextState:
 			w.Line("auto* const b%d = shared.b%d[1 - turn %% 2];", i, i-w.Step.Inputs)
 		case role == ir.StepInput:
-			staged = append(staged, i)
-			w.Line("%s ahead%d[%d];", w.storedType(i), i, ceilDiv(w.size(i), BlockThreads))
-			w.Line("EACH(i, %d) ahead%d[base / THREADS] = %s;", w.size(i), i, w.global(i, "turn + 1", "i"))
+			if w.asyncPiece(i) == 0 {
+				staged = append(staged, i)
+				w.Line("%s ahead%d[%d] = {};", w.storedType(i), i, ceilDiv(w.size(i), BlockThreads))
+			}
 			fallthrough
 		default:
 			w.Line("const auto* const b%d = shared.b%[1]d[turn %% 2];", i)
 		}
 	}
+	// The first product leaves time to fetch while its operands travel.
+	fetched := w.Team == 1
+	if fetched {
+		w.fetch()
+	}
 	for _, stage := range w.Step.Stages {
-		if stage.Product != nil {
-			w.product(stage.Product)
-		} else {
+		if stage.Product == nil {
 			w.loops(stage.Loops)
+			continue
 		}
+		w.send(stage.Product)
+		if !fetched {
+			w.fetch()
+			fetched = true
+		}
+		w.Line("b%d.multiply(turn);", stage.Product.Result)
 	}
 	for _, i := range staged {
 		w.Line("EACH(i, %d) shared.b%d[1 - turn %% 2][i] = ahead%[2]d[base / THREADS];", w.size(i), i)
@@ -174,7 +204,39 @@ func (w *blockWriter) step() {
 			w.Line("b%d = b%d;", state, w.Step.Inputs+state)
 		}
 	}
+	if w.Scan.Stops {
+		w.Line("b0 = votes->any_goes_on(b0, turn);")
+	}
+	for i, source := range w.Sources {
+		if source.Step != 0 {
+			w.Line("p%d = after(p%[1]d, scan.sources[%[1]d]);", i)
+		}
+	}
+	if w.copiesAsync {
+		w.Line("commit_copies();")
+		w.Line("await_copies<0>();")
+	}
 	w.barrier()
+}
+
+// fetch starts to bring the next step's inputs.
+func (w *blockWriter) fetch() {
+	w.Block("if (turn + 1 < scan.steps)", w.fetchEach)
+}
+
+func (w *blockWriter) fetchEach() {
+	for _, buffer := range w.buffers(ir.StepInput) {
+		size, piece := w.size(buffer), w.asyncPiece(buffer)
+		switch {
+		case w.homes[buffer] != inTurns:
+		case piece == 0:
+			w.Line("EACH(i, %d) ahead%d[base / THREADS] = %s;", size, buffer, w.coming(buffer, "i"))
+		default:
+			first := fmt.Sprint("i * ", piece)
+			w.Line("EACH(i, %d) copy_async<%d>(&shared.b%d[1 - turn %% 2][%s], &%s);",
+				size/piece, piece*w.Step.Buffers[buffer].DType.Size(), buffer, first, w.coming(buffer, first))
+		}
+	}
 }
 
 func (w *blockWriter) barrier() {
@@ -182,12 +244,12 @@ func (w *blockWriter) barrier() {
 	clear(w.unshared)
 }
 
-func (w *blockWriter) product(p *ir.RowProduct) {
+func (w *blockWriter) send(p *ir.RowProduct) {
 	if _, fresh := w.unshared[p.Vector]; fresh {
 		w.barrier()
 	}
 	element := w.load(p.Vector, fmt.Sprint(p.Offset, " + k"))
-	w.Line("b%d.run(turn, [&](int k) { return k < %d ? %s : 0.0f; });", p.Result, p.Blocks*p.Inputs, element)
+	w.Line("b%d.send([&](int k) { return k < %d ? %s : 0.0f; });", p.Result, p.Blocks*p.Inputs, element)
 }
 
 // A reduction of up to so many terms to one number is made by each warp for itself.
@@ -195,15 +257,15 @@ const mostTermsInWarp = 4 * warpSize
 
 // spreadsOut reports whether a loop gives its i-th point to thread i, modulo the block's size.
 func spreadsOut(loop ir.Loop) bool {
-	if len(loop.Shape) > 1 || loop.Shape[0] == 1 {
-		return false
+	if loop.Reduced == nil {
+		return loop.Shape.Size() > 1
 	}
-	return loop.Reduced == nil || loop.Reduced[0] && loop.Shape[0] > mostTermsInWarp
+	return !slices.Contains(loop.Reduced, false) && loop.Shape.Size() > mostTermsInWarp
 }
 
 // isOwn reports whether an access has thread i at the elements that are i modulo the block's size.
 func isOwn(loop ir.Loop, a ir.Access) bool {
-	return spreadsOut(loop) && a.Strides[0] == 1 && a.Offset%BlockThreads == 0
+	return spreadsOut(loop) && slices.Equal(a.Strides, loop.Shape.Strides()) && a.Offset%BlockThreads == 0
 }
 
 func (w *blockWriter) loops(loops []ir.Loop) {
@@ -260,7 +322,7 @@ func (w *blockWriter) elementwise(loop ir.Loop) {
 func (w *blockWriter) reduction(loop ir.Loop) (finish func()) {
 	folding := fusion.FoldingOf(loop)
 	results, terms := folding.Results, folding.Terms
-	lanes := lanesFor(results, terms, loop.Reduced[len(loop.Reduced)-1])
+	lanes := lanesFor(results, terms, readsRows(loop, folding))
 	fold := func(store ir.Store) string { return fmt.Sprint("Fold", store.Reduce) }
 	sum := func() {
 		for n, store := range loop.Stores {
@@ -319,6 +381,17 @@ func (w *blockWriter) reduction(loop ir.Loop) (finish func()) {
 			storeTotals("threadIdx.x == 0")
 		})
 	}
+}
+
+// readsRows reports whether neighbouring results have terms of their own, which are neighbours.
+func readsRows(loop ir.Loop, folding fusion.Folding) bool {
+	if len(folding.Kept) == 0 || !loop.Reduced[len(loop.Reduced)-1] {
+		return false
+	}
+	return slices.ContainsFunc(loop.Body, func(instr ir.Instr) bool {
+		strides := instr.Access.Strides
+		return instr.Fn == ir.Load && strides[len(strides)-1] != 0 && strides[folding.Kept[len(folding.Kept)-1]] != 0
+	})
 }
 
 // lanesFor returns how many threads fold the terms of one result. Neighbouring lanes should

@@ -20,10 +20,11 @@ type Blocks struct {
 	// Traceable adds barriers for NVIDIA's racecheck, as in [Kernel].
 	Traceable bool
 
-	homes    []home
-	products []blockProduct
-	shared   int     // bytes
-	cycles   float64 // an estimate, for ranking
+	copiesAsync bool
+	homes       []home
+	products    []blockProduct
+	shared      int     // bytes
+	cycles      float64 // an estimate, for ranking
 }
 
 // BlockThreads is the size of a block.
@@ -58,6 +59,7 @@ type blockProduct struct {
 
 // BlockKernels returns those that fit a chip, the likeliest first, or why there is none.
 func BlockKernels(r *Rows, tf32 bool, chip Chip) ([]Blocks, error) {
+	r = r.withoutCopiedVectors()
 	teams := []int{1}
 	if products := r.Step.Products(); len(products) > 0 {
 		d := r.Step.Buffers[products[0].Weights].DType
@@ -71,7 +73,7 @@ func BlockKernels(r *Rows, tf32 bool, chip Chip) ([]Blocks, error) {
 	}
 	var kernels []Blocks
 	for _, team := range teams {
-		k := Blocks{Rows: r, Team: team, TF32: tf32}
+		k := Blocks{Rows: r, Team: team, TF32: tf32, copiesAsync: chip.Major >= 8}
 		if k.fit(chip) {
 			kernels = append(kernels, k)
 		}
@@ -88,10 +90,24 @@ func (k Blocks) String() string { return fmt.Sprintf("blocks/team-%d", k.Team) }
 // Shared returns a block's bytes of shared memory.
 func (k Blocks) Shared() int { return k.shared }
 
+// Workspace returns the bytes of the Votes of a scan that stops, which must start as zeros.
+func (k Blocks) Workspace() int { return count(k.Scan.Stops) * (1 + k.Scan.Steps) * wordBytes }
+
 // Launched returns the blocks of one group, which are whole teams.
 func (k Blocks) Launched() int { return roundUp(k.Batch, k.Team) }
 
-func (k Blocks) element() ir.DType { return k.Step.Buffers[k.products[0].Weights].DType }
+func (k Blocks) element() ir.DType {
+	if len(k.products) == 0 {
+		return ir.Float32
+	}
+	return k.Step.Buffers[k.products[0].Weights].DType
+}
+
+// asyncPiece returns the elements of an input that are copied at a time without a register, or 0.
+func (k Blocks) asyncPiece(buffer int) int {
+	piece := k.packable(k.Ports[buffer], buffer)
+	return piece * count(k.copiesAsync && piece*k.Step.Buffers[buffer].DType.Size() >= wordBytes)
+}
 
 func (k Blocks) rows() int { return min(k.Team, mmaRows) }
 
@@ -105,7 +121,7 @@ func (k *Blocks) fit(chip Chip) bool {
 		switch {
 		case role == ir.StepInput && size <= maxStagedPerThread*BlockThreads:
 			k.homes[i] = inTurns
-			staged += ceilDiv(size, BlockThreads)
+			staged += ceilDiv(size, BlockThreads) * count(k.asyncPiece(i) == 0)
 		case role == ir.StepInput, role == ir.SharedInput, role == ir.StepOutput && !read[i]:
 		case size == 1:
 			k.homes[i] = inRegisters
@@ -132,6 +148,9 @@ func (k *Blocks) fit(chip Chip) bool {
 		}
 	}
 	k.estimate(chip)
+	if k.Scan.Stops && k.waves(chip) > 1 { // its blocks wait for one another
+		return false
+	}
 	return k.shared <= chip.MaxShared
 }
 
@@ -225,15 +244,23 @@ func (k *Blocks) estimate(chip Chip) {
 	for _, p := range k.products {
 		k.cycles += k.productCycles(p)
 	}
-	k.cycles *= float64(ceilDiv(k.Launched()/k.Team*k.Groups, residentTeams(k.Team, chip)))
+	k.cycles *= float64(k.waves(chip))
+}
+
+func (k Blocks) waves(chip Chip) int {
+	return ceilDiv(k.Launched()/k.Team*k.Groups, residentTeams(k.Team, chip))
 }
 
 // Files lists the kernel's sources, which go between rows.cuh and its own.
 func (k Blocks) Files() []string {
-	if len(k.products) == 0 {
-		return []string{"blocks.cuh"}
+	files := []string{"numbers.cuh", "ptx.cuh", "lanes.cuh"}
+	if len(k.products) > 0 {
+		files = append(files, "matrix.cuh")
 	}
-	return []string{"numbers.cuh", "ptx.cuh", "matrix.cuh", "blocks.cuh"}
+	if k.Scan.Stops {
+		files = append(files, "votes.cuh")
+	}
+	return append(files, "blocks.cuh")
 }
 
 // Defines returns the kernel's macros.
@@ -251,8 +278,6 @@ func (k Blocks) Defines() map[string]any {
 	if k.Step.Computes(ir.Equal) {
 		defines["REPEATABLE"] = true
 	}
-	if len(k.products) > 0 {
-		maps.Copy(defines, elementDefines(k.element(), k.TF32))
-	}
+	maps.Copy(defines, elementDefines(k.element(), k.TF32))
 	return defines
 }

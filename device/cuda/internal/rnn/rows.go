@@ -42,6 +42,14 @@ func NewRows(op ir.FusedScan) (*Rows, error) {
 	return r, nil
 }
 
+// LargestState returns the elements of a row's largest state.
+func (r *Rows) LargestState() (elements int) {
+	for _, t := range r.Step.Buffers[:r.Step.States] {
+		elements = max(elements, t.Shape.Size())
+	}
+	return elements
+}
+
 // mostArgumentBytes leaves some of what every GPU takes for the rest of the arguments.
 const mostArgumentBytes = 3900
 
@@ -77,4 +85,19 @@ func (r *Rows) repeatsOn(buffer int) (axes uint32) {
 		}
 	}
 	return axes
+}
+
+// The least and the most bytes that an asynchronous copy moves.
+const (
+	wordBytes = 4
+	packBytes = 16
+)
+
+// packable returns the most neighbours in a row's part of a buffer that are aligned to move as one.
+func (r *Rows) packable(port ir.Port, buffer int) int {
+	if !port.IsDense() {
+		return 1
+	}
+	d := r.Step.Buffers[buffer].DType
+	return csource.VectorWidth(d, port.Offset|port.Part.Size()|r.Sources[r.sourceOf[buffer]].alignment()/d.Size())
 }

@@ -1,9 +1,10 @@
 // Package rnn generates the GPU's recurrent kernels from the description of a step, and fits
 // them to a chip. It needs no GPU. What is not generated is in ../../kernels/rnn.
 //
-// There are three kinds. If a row's units meet only in its products, a [Sweep] spreads them
-// over a team of blocks, or runs between cuBLASLt's products. If a row is a few numbers and
-// has no product, [Threads] gives it a thread. [Blocks] gives any other row a block.
+// If a row's units meet only in its products, a [Sweep] spreads them over a team of blocks, or
+// runs between cuBLASLt's products, and [Bands] does the same for the pixels of an image. If a
+// row is a few numbers and has no product, [Threads] gives it a thread. [Tiles] keeps a larger
+// one in the registers of several, and [Blocks] gives any row a block.
 package rnn
 
 import (

@@ -12,13 +12,6 @@
 
 constexpr int WARPS = THREADS / 32;
 
-// fold_lanes gives each of LANES neighbours the fold of all their values.
-template <class Fold, int LANES, class T>
-INLINE T fold_lanes(T value) {
-  UNROLL for (int other = LANES / 2; other > 0; other /= 2) value = Fold::of(value, T(__shfl_xor_sync(~0u, value, other)));
-  return value;
-}
-
 template <class Fold, int COUNT, class T>
 INLINE T fold_all(const T* values) {
   if constexpr (COUNT == 1) {
@@ -80,10 +73,10 @@ struct Product {
     if (BLOCKS == 1 || TRACEABLE) __syncthreads();
   }
 
-  // run multiplies the vector whose elements input(k) returns. No block can begin the next
-  // turn's before all have ended this one's, so one buffer is enough.
+  // send begins to multiply the vector whose elements input(k) returns. No block can begin the
+  // next turn's before all have ended this one's, so one buffer is enough.
   template <class Input>
-  INLINE void run(int turn, Input input) {
+  INLINE void send(Input input) {
     constexpr int PACKETS = SLICE / PACKET;
     EACH(i, BLOCKS * PACKETS) {
       const int block = i / PACKETS, k = i % PACKETS * PACKET;
@@ -93,6 +86,9 @@ struct Product {
       put(true, block, memory.operands[own_block() / ROWS] + operand_offset(own_block() % ROWS, k),
           uint4{as_factor(words.x), as_factor(words.y), as_factor(words.z), as_factor(words.w)}, memory.operands_meter);
     }
+  }
+
+  INLINE void multiply(int turn) {
     wait(memory.operands_meter, sizeof(memory.operands), turn);
     float* part = memory.results[own_block() % SLICES * M::PARTS + M::part()] + own_block() / SLICES * M::OUTPUTS;
     UNROLL for (int pass = 0; pass < PASSES; pass++) {
