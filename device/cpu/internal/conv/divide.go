@@ -14,14 +14,6 @@ type division struct {
 	shares, threads int
 }
 
-// worthSharing returns how many of so many threads should work on a product. Past the
-// few that the shared cache can feed, more are of use only if they get panels of their
-// own, or enough rows to repay fetching the same ones again.
-func worthSharing(threads, panels, rows int) int {
-	const fed, enoughRows = 8, 256
-	return min(threads, max(fed, panels*max(rows/enoughRows, 1)))
-}
-
 // blockWork is a pass as an implicit product of matrices.
 type blockWork struct {
 	grid               grid
@@ -37,7 +29,6 @@ func (w blockWork) total() int { return w.grid.output().size() * (w.rows + copyC
 // divide picks the blocks and shares by a model of the slowest core's time.
 func (w blockWork) divide(threads int) division {
 	const itemCost = 8000 // of the calls
-	threads = worthSharing(threads, w.panels, w.grid.output().size())
 	var best cheapest[division]
 	for b := range blockings(w.grid.output()) {
 		pixels := b.shape.size()

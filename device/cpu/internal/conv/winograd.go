@@ -95,7 +95,6 @@ func newWinograd[T Float](m Machine[T], s Shape, transposed bool, scheme micro.S
 // divide picks the blocks and shares as the direct algorithm does.
 func (w *winograd[T]) divide() division {
 	threads := w.threadsFor(w.tiles.output().size() * w.rows * w.Whole(w.to))
-	threads = worthSharing(threads, len(w.panels), w.tiles.output().size())
 	var best cheapest[division]
 	for b := range blockings(w.tiles.output()) {
 		tiles := b.shape.size()
