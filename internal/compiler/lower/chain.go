@@ -159,7 +159,8 @@ func join(some ...*job) bool {
 	if first.level.mayAwaitThemselves(jobs, start) {
 		return false
 	}
-	first.level.spans = append(before, span{start, last.order})
+	before = append(before, span{start, last.order})
+	first.level.spans = before
 	merged := &chain{jobs, shared}
 	for _, j := range jobs {
 		j.link.chain = merged
