@@ -16,9 +16,16 @@ const maxTurns = 1 << 12
 // A work-group that keeps a row reads all its weights at each step. These numbers of weights
 // say how that compares with a launch for each step.
 const (
-	fewWeights     = 1 << 15 // up to here it is faster on any device
+	fewWeights     = 1 << 15 // up to here it is taken to be faster
 	manyWeights    = 1 << 17 // past here it is likely to be slower
 	tooManyWeights = 1 << 20
+)
+
+// A step of many rows and much work for each compute unit is better left to the products' own
+// kernels, beside which launches cost little.
+const (
+	manyRows = 128
+	muchWork = 1 << 22
 )
 
 // shortlistedTiles is how many stepwise kernels the tuner gets to compile and time.
@@ -31,7 +38,8 @@ func (d *Device) scanCandidates(op ir.FusedScan, call driver.Call) []driver.Cand
 	}
 	weights := sweep.CountWeights(op.Step)
 	sweeps := d.sweepCandidates(op, call)
-	if weights <= fewWeights {
+	rows := op.Rows.Size()
+	if weights <= fewWeights || rows >= manyRows && rows*weights > muchWork*d.chip.Units {
 		return sweeps
 	}
 	steps := d.stepwiseCandidates(op, call)
@@ -71,15 +79,7 @@ func (b *builder) stepwise(k *stepwise.Kernel) *kernel {
 	module := b.module(kernelText("stepwise.cl") + code.Source)
 	return &kernel{workspace: k.Workspace, record: func(r *recorder, m operands) {
 		bind := func(f stepwise.Function) bound {
-			var args []any
-			for _, t := range f.Tensors {
-				if t.IsResult {
-					args = append(args, m.out[t.Index])
-				} else {
-					args = append(args, m.in[t.Index])
-				}
-			}
-			return r.bind(module.groups(f.Entry, k.Groups(), k.Threads, k.Work()), append(args, m.workspace)...)
+			return r.bind(module.groups(f.Entry, k.Groups(), k.Threads, k.Work()), stepArguments(f, m)...)
 		}
 		var rounds []bound
 		for _, f := range code.Step {
@@ -93,6 +93,23 @@ func (b *builder) stepwise(k *stepwise.Kernel) *kernel {
 		}
 		r.startTurn(bind(code.End), 0)
 	}}
+}
+
+func stepArguments(f stepwise.Function, m operands) (args []any) {
+	var offsets []byte
+	for _, t := range f.Tensors {
+		tensors := m.in
+		if t.IsResult {
+			tensors = m.out
+		}
+		at := tensors[t.Index]
+		if at.memory == m.workspace.memory {
+			at.memory = 0
+		}
+		args = append(args, at.memory)
+		offsets = append(offsets, offsetBytes(at.offset)...)
+	}
+	return append(args, m.workspace.memory, append(offsets, offsetBytes(m.workspace.offset)...))
 }
 
 func (b *builder) sweep(k *sweep.Kernel, call driver.Call) *kernel {

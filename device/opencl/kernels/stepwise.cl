@@ -4,11 +4,17 @@
 #define SITES (ROWS * UNITS)
 #define DOWN (ROWS / OWN)  // a work-item multiplies OWN rows
 #define MEET() barrier(CLK_LOCAL_MEM_FENCE)
-#define TURN get_global_id(1)
+
+// A tensor whose buffer is null lies in the workspace's.
+#define BUFFER(name) global u8* name##_given
+#define FIND_TENSOR(name, index)                                                        \
+  global u8* const name##_buffer = name##_given != 0 ? name##_given : workspace_buffer; \
+  const u64 name##_offset = offsets.of[index]
 
 // Sites past the last row or unit compute on zeros, and store to no tensor.
 #define FIND_SITE                                                                                     \
   const int thread = get_local_id(0), site_row = thread / UNITS, site_unit = thread % UNITS;          \
+  const int turn = get_global_id(1);                                                                  \
   const u32 group = GROUP;                                                                            \
   const int down = group % TILES_DOWN, across = group / TILES_DOWN % TILES_ACROSS;                    \
   const int copy = group / TILES_DOWN / TILES_ACROSS;                                                 \

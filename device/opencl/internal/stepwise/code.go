@@ -19,8 +19,9 @@ type Code struct {
 	Step       []Function
 }
 
-// Function takes some of the scan's tensors, and then the workspace. It gets no others, since
-// a driver may spend time on each at every launch.
+// Function takes the buffers of some of the scan's tensors and of the workspace, and then all
+// their offsets as one struct. A driver spends time on each buffer at every launch, so null
+// stands for the workspace's, in which most tensors lie.
 type Function struct {
 	Entry   string
 	Tensors []Tensor
@@ -71,14 +72,8 @@ func (k *Kernel) Code() Code {
 	function := func(entry string, body func(*writer)) Function {
 		w := &writer{Kernel: k}
 		w.Depth = 1
-		w.Line("FIND_SITE;")
-		w.Line("const int turn = TURN;")
 		body(w)
-		var parameters strings.Builder
-		for _, t := range w.tensors {
-			fmt.Fprintf(&parameters, "TENSOR(%v), ", t)
-		}
-		source.Line("KERNEL %s(%sTENSOR(workspace)) {\n%s}", entry, &parameters, w.Text())
+		source.Line("%s", w.enclosed(entry))
 		return Function{entry, w.tensors}
 	}
 	code := Code{Begin: function("begin", (*writer).begin), End: function("end", (*writer).end)}
@@ -87,6 +82,23 @@ func (k *Kernel) Code() Code {
 	}
 	code.Source = source.Text()
 	return code
+}
+
+// enclosed returns the function whose body has been written.
+func (w *writer) enclosed(entry string) string {
+	var parameters strings.Builder
+	for _, t := range w.tensors {
+		fmt.Fprintf(&parameters, "BUFFER(%v), ", t)
+	}
+	var f csource.Writer
+	f.Line("typedef struct { u64 of[%d]; } Offsets_%s;", len(w.tensors)+1, entry)
+	f.Line("KERNEL %s(%sglobal u8* workspace_buffer, const Offsets_%[1]s offsets) {", entry, &parameters)
+	for i, t := range w.tensors {
+		f.Line("  FIND_TENSOR(%v, %d);", t, i)
+	}
+	f.Line("  const u64 workspace_offset = offsets.of[%d];", len(w.tensors))
+	f.Line("  FIND_SITE;\n%s}", w.Text())
+	return f.Text()
 }
 
 // tensor returns a pointer to the first element of a buffer's port, for the group's copy.

@@ -38,9 +38,10 @@ var (
 const (
 	minThreads = 64
 	maxThreads = 512
+	maxOwnRows = 2048 // of all the work-items together, whose sums then take 32 KiB
 	// A work-item multiplies a quad of columns by its own rows, for a slice of the inputs.
 	quad     = 4
-	maxOwn   = 4
+	maxOwn   = 8
 	minSlice = 4
 	maxAhead = 4 // terms that it has loaded and not yet added
 	// The slices' sums are added in two stages, with at most maxLeaders left after the first.
@@ -97,6 +98,9 @@ func Kernels(op ir.FusedScan, index ir.DType, limits Limits) []*Kernel {
 			if k := s.largestFit(Tile{rows, units}, limits); k != nil {
 				kernels = append(kernels, k)
 			}
+		}
+		if rows >= s.rowsOfCopy() {
+			break
 		}
 	}
 	slices.SortStableFunc(kernels, func(a, b *Kernel) int { return cmp.Compare(a.cost(limits), b.cost(limits)) })
@@ -174,7 +178,7 @@ func (s *scan) stored(buffer int) ir.DType { return s.Step.Buffers[buffer].DType
 
 // largestFit returns a tile's kernel with as many work-items as fit, or nil.
 func (s *scan) largestFit(t Tile, limits Limits) *Kernel {
-	for threads := min(limits.Threads, maxThreads); threads >= max(t.sites(), minThreads); threads /= 2 {
+	for threads := min(limits.Threads, maxThreads, maxOwnRows/t.own()); threads >= max(t.sites(), minThreads); threads /= 2 {
 		k := &Kernel{scan: s, Tile: t}
 		if k.share(threads) && k.localBytes() <= limits.LocalMemory {
 			k.layOut()
