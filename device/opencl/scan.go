@@ -79,7 +79,7 @@ func (b *builder) stepwise(k *stepwise.Kernel) *kernel {
 	module := b.module(kernelText("stepwise.cl") + code.Source)
 	return &kernel{workspace: k.Workspace, record: func(r *recorder, m operands) {
 		bind := func(f stepwise.Function) bound {
-			return r.bind(module.groups(f.Entry, k.Groups(), k.Threads, k.Work()), stepArguments(f, m)...)
+			return r.bind(module.groups(f.Entry, k.Groups(), k.Threads, k.Work()), stepArguments(f, m, k.Scan.Steps)...)
 		}
 		var rounds []bound
 		for _, f := range code.Step {
@@ -95,8 +95,8 @@ func (b *builder) stepwise(k *stepwise.Kernel) *kernel {
 	}}
 }
 
-func stepArguments(f stepwise.Function, m operands) (args []any) {
-	var offsets []byte
+func stepArguments(f stepwise.Function, m operands, steps int) (args []any) {
+	var offsets []int
 	for _, t := range f.Tensors {
 		tensors := m.in
 		if t.IsResult {
@@ -107,9 +107,10 @@ func stepArguments(f stepwise.Function, m operands) (args []any) {
 			at.memory = 0
 		}
 		args = append(args, at.memory)
-		offsets = append(offsets, offsetBytes(at.offset)...)
+		offsets = append(offsets, at.offset)
 	}
-	return append(args, m.workspace.memory, append(offsets, offsetBytes(m.workspace.offset)...))
+	numbers := csource.Indexer{I: ir.Int64}.Numbers(append(offsets, m.workspace.offset, steps)...)
+	return append(args, m.workspace.memory, numbers)
 }
 
 func (b *builder) sweep(k *sweep.Kernel, call driver.Call) *kernel {

@@ -12,7 +12,7 @@ func (d *Device) Arrange(call driver.Call) ir.Op {
 	const (
 		maxLayers     = 4       // whose tensors a kernel can be passed on any device
 		stepsPerLayer = 4       // repay the steps in which some layers idle
-		launchWork    = 1 << 18 // what a compute unit does in the time of a launch
+		perLaunch     = 1 << 18 // what a compute unit does in the time of a launch
 	)
 	op, isStack := call.Op.(ir.RNN)
 	if !isStack || op.Train || op.Wavefront || !d.chip.IsGPU || op.Direction == ir.Bidirectional {
@@ -24,7 +24,7 @@ func (d *Device) Arrange(call driver.Call) ir.Op {
 	}
 	weights := call.In[ir.RecurrentWeights.Operand(0)].Shape.Size()
 	work := (2*op.Layers - 1) * weights * (batch + accessWork)
-	if weights <= manyWeights || work > launchWork*d.chip.Units {
+	if weights <= manyWeights || work > perLaunch*d.chip.Units {
 		return nil
 	}
 	op.Wavefront = true

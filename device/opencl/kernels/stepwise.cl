@@ -9,7 +9,7 @@
 #define BUFFER(name) global u8* name##_given
 #define FIND_TENSOR(name, index)                                                        \
   global u8* const name##_buffer = name##_given != 0 ? name##_given : workspace_buffer; \
-  const u64 name##_offset = offsets.of[index]
+  const u64 name##_offset = numbers.offsets[index]
 
 // Sites past the last row or unit compute on zeros, and store to no tensor.
 #define FIND_SITE                                                                                     \

@@ -19,9 +19,9 @@ type Code struct {
 	Step       []Function
 }
 
-// Function takes the buffers of some of the scan's tensors and of the workspace, and then all
-// their offsets as one struct. A driver spends time on each buffer at every launch, so null
-// stands for the workspace's, in which most tensors lie.
+// Function takes the buffers of some of the scan's tensors and of the workspace, and then one
+// struct of all their offsets and the number of steps, in 64 bits each. A driver spends time on
+// each buffer at every launch, so null stands for the workspace's, in which most tensors lie.
 type Function struct {
 	Entry   string
 	Tensors []Tensor
@@ -47,7 +47,7 @@ type moment struct{ prefix, turn string }
 var (
 	now = moment{"r", "turn"}
 	// The last turn has no next, and prepares itself again for nobody.
-	next = moment{"n", "min(turn + 1, STEPS - 1)"}
+	next = moment{"n", "min(turn + 1, steps - 1)"}
 )
 
 func (m moment) register(r int) string { return fmt.Sprint(m.prefix, r) }
@@ -66,8 +66,8 @@ func name(d ir.DType) string { return csource.OpenCLType(d) }
 // Code generates the kernel.
 func (k *Kernel) Code() Code {
 	var source csource.Writer
-	source.Line("#line 1 \"generated\"\n#define I %s\n#define THREADS %d\n#define STEPS %d", name(k.index), k.Threads, k.Scan.Steps)
-	source.Line("#define ROWS %d\n#define UNITS %d\n#define OWN %d", k.Tile.Rows, k.Units, k.own())
+	source.Line("#line 1 \"generated\"\n#define I %s\n#define THREADS %d", name(k.index), k.Threads)
+	source.Line("#define ROWS %d\n#define UNITS %d\n#define OWN %d", k.Tile.Rows, k.Tile.Units, k.Tile.own())
 	source.Line("#define ALL_ROWS %d\n#define TILES_DOWN %d\n#define TILES_ACROSS %d", k.rowsOfCopy(), k.down(), k.across())
 	function := func(entry string, body func(*writer)) Function {
 		w := &writer{Kernel: k}
@@ -91,12 +91,13 @@ func (w *writer) enclosed(entry string) string {
 		fmt.Fprintf(&parameters, "BUFFER(%v), ", t)
 	}
 	var f csource.Writer
-	f.Line("typedef struct { u64 of[%d]; } Offsets_%s;", len(w.tensors)+1, entry)
-	f.Line("KERNEL %s(%sglobal u8* workspace_buffer, const Offsets_%[1]s offsets) {", entry, &parameters)
+	f.Line("typedef struct { u64 offsets[%d], steps; } Numbers_%s;", len(w.tensors)+1, entry)
+	f.Line("KERNEL %s(%sglobal u8* workspace_buffer, const Numbers_%[1]s numbers) {", entry, &parameters)
 	for i, t := range w.tensors {
 		f.Line("  FIND_TENSOR(%v, %d);", t, i)
 	}
-	f.Line("  const u64 workspace_offset = offsets.of[%d];", len(w.tensors))
+	f.Line("  const u64 workspace_offset = numbers.offsets[%d];", len(w.tensors))
+	f.Line("  const int steps = numbers.steps;")
 	f.Line("  FIND_SITE;\n%s}", w.Text())
 	return f.Text()
 }
@@ -112,7 +113,7 @@ func (w *writer) tensor(buffer int) string {
 }
 
 func (w *writer) along(position string, axes []int, port ir.Port) string {
-	return spelling.Offset(position, ir.Permute(w.FusedScan.Rows, axes), ir.Permute(port.Rows, axes))
+	return spelling.Offset(position, ir.Permute(w.Rows, axes), ir.Permute(port.Rows, axes))
 }
 
 // element returns the C for a unit's element of a place.
@@ -130,7 +131,7 @@ func (w *writer) inTensor(at cell.Place, m moment) string {
 	if role := w.Step.Role(at.Buffer); role == ir.StepInput || role == ir.StepOutput {
 		step := m.turn
 		if w.Scan.Reverse {
-			step = "STEPS - 1 - " + step
+			step = "steps - 1 - " + step
 		}
 		offset += fmt.Sprintf(" + (I)(%s) * %d", step, port.Step)
 	}

@@ -65,7 +65,7 @@ type scan struct {
 // Kernel is one way to run a scan.
 type Kernel struct {
 	*scan
-	Tile
+	Tile    Tile
 	Threads int
 	// Workspace is the bytes that the launches share.
 	Workspace int
@@ -197,7 +197,7 @@ func (t Tile) own() int { return min(t.Rows, maxOwn) }
 func (k *Kernel) share(threads int) bool {
 	weights := func(p cell.Phase) int { return inputsOf(p) * len(p.Results) }
 	k.products = make([]product, len(k.Phases))
-	busy := k.sites()
+	busy := k.Tile.sites()
 	for _, round := range k.rounds {
 		total := 0
 		for _, phase := range round {
@@ -218,11 +218,11 @@ func (k *Kernel) share(threads int) bool {
 
 // product cuts a phase's inputs into slices for about so many work-items.
 func (k *Kernel) product(phase cell.Phase, threads int) product {
-	p := product{Phase: phase, dtype: k.stored(phase.Weights), columns: len(phase.Results) * k.Units}
+	p := product{Phase: phase, dtype: k.stored(phase.Weights), columns: len(phase.Results) * k.Tile.Units}
 	inputs := inputsOf(phase)
-	inSlice := p.columns / quad * (k.Tile.Rows / k.own())
+	inSlice := p.columns / quad * (k.Tile.Rows / k.Tile.own())
 	p.slices = max(min(threads/inSlice, inputs/minSlice), 1)
-	p.leaders = min(max(p.slices/(quad*k.own()), 1), maxLeaders)
+	p.leaders = min(max(p.slices/(quad*k.Tile.own()), 1), maxLeaders)
 	p.slices -= p.slices % p.leaders
 	p.members = p.slices * inSlice
 	terms := ceilDiv(inputs, p.slices)
@@ -262,7 +262,7 @@ func (k *Kernel) layOut() {
 	k.kept = map[int]int{}
 	keep := func(leaf int) {
 		r := k.Leaves[leaf].Register
-		k.kept[r] = take(k.Groups()*k.sites(), k.Body[r].DType)
+		k.kept[r] = take(k.Groups()*k.Tile.sites(), k.Body[r].DType)
 	}
 	for i, leaf := range k.Leaves {
 		if isFromStart(leaf) {
@@ -283,7 +283,7 @@ func (k *Kernel) layOut() {
 
 func (k *Kernel) down() int { return ceilDiv(k.rowsOfCopy(), k.Tile.Rows) }
 
-func (k *Kernel) across() int { return ceilDiv(k.units, k.Units) }
+func (k *Kernel) across() int { return ceilDiv(k.units, k.Tile.Units) }
 
 // Groups returns the number of work-groups in each launch.
 func (k *Kernel) Groups() int { return k.copies() * k.down() * k.across() }
@@ -291,7 +291,7 @@ func (k *Kernel) Groups() int { return k.copies() * k.down() * k.across() }
 // Work returns about the multiply-adds of one group in one step. An access to memory counts as eight.
 func (k *Kernel) Work() int {
 	const access = 8
-	work := k.sites() * len(k.Body) * access
+	work := k.Tile.sites() * len(k.Body) * access
 	for _, p := range k.products {
 		work += p.depth * (k.Tile.Rows*p.columns + (k.Tile.Rows+p.columns)*access)
 	}
