@@ -124,7 +124,21 @@ func (w *walker) masked(t tensor, axes ...int) *ir.Value {
 	if t.Value == nil || t.zeroed || !t.varies() {
 		return t.Value
 	}
+	// Zeros stay zeros, and the mask may serve the unscaled tensor too, as it does in a mean.
+	if isScaled(t.Value) && !isDequantized(t.Node.In[0]) {
+		unscaled := tensor{Value: t.Node.In[0], axes: t.axes}
+		return ir.Mul.Of(w.masked(unscaled, axes...), t.Node.In[1])
+	}
 	return w.filled(t, t.Like(0), axes...)
+}
+
+// isScaled reports whether v is a product whose second factor is a finite constant.
+func isScaled(v *ir.Value) bool {
+	if op, _ := v.Node.Op.(ir.Map); op != (ir.Map{Fn: ir.Mul}) {
+		return false
+	}
+	factor, isScalar := v.Node.In[1].Node.Op.(ir.Scalar)
+	return isScalar && math.Abs(factor.Array().Float(0)) < math.Inf(1)
 }
 
 // exactPositions returns, for each place of a layout, the exact position that lies there.
