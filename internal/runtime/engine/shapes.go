@@ -55,9 +55,10 @@ type template struct {
 	types             []ir.Type
 
 	precedent  atomic.Pointer[precedent]
-	surprising atomic.Bool // whether a guess from its precedent has been wrong
-	unmeasured atomic.Bool // whether compiling it needs tuning, for which a caller must wait
-	foreseen   atomic.Bool // whether its signatures have been traced ahead
+	surprising atomic.Bool  // whether a guess from its precedent has been wrong
+	unmeasured atomic.Bool  // whether compiling it needs tuning, for which a caller must wait
+	stoodIn    atomic.Int64 // about how long its calls have run on larger programs
+	foreseen   atomic.Bool  // whether its signatures have been traced ahead
 }
 
 // refuse has the signatures that are padded to a template compiled for themselves from now on.

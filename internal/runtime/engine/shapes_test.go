@@ -188,7 +188,7 @@ func TestNothingIsMeasuredBehindTheCallersBacks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const long, short = 100_000, 2000 // too far apart to share a choice
 		s := newSumming(t, func(int) float64 { return 1 },
-			fakedevice.Spec{Name: "fast", Trusted: true, Time: time.Millisecond, BuildTime: time.Second},
+			fakedevice.Spec{Name: "fast", Trusted: true, Time: 50 * time.Millisecond, BuildTime: time.Second},
 			fakedevice.Spec{Name: "loser", Time: time.Second})
 		measurements := func() int { return s.fake.Count(fakedevice.Runs + "/loser") }
 		s.check(t, 1, 2, 3, 4, long)
@@ -197,7 +197,14 @@ func TestNothingIsMeasuredBehindTheCallersBacks(t *testing.T) {
 		time.Sleep(time.Minute)
 		assert.Equal(t, before, measurements())
 		s.check(t, short)
-		assert.Greater(t, measurements(), before)
-		assert.EqualValues(t, 3, s.Stats().PaddedCalls)
+		assert.Equal(t, before, measurements(), "a rare shape is not worth the wait")
+
+		start := time.Now()
+		patience := s.counters.meanCompileTime()
+		for measurements() == before {
+			require.Less(t, time.Since(start), patience)
+			s.check(t, short)
+		}
+		assert.Equal(t, s.Stats().Calls-4, s.Stats().PaddedCalls)
 	})
 }

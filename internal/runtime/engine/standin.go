@@ -19,10 +19,12 @@ const standInTries = 3
 
 // standIn acquires a program that can serve a padded request while its own is missing.
 func (e *Engine) standIn(r request, t traced) (choice, bool) {
-	if !e.info.Queued || r.mode != Adaptive || e.assigns(t.exact) || t.template.unmeasured.Load() {
+	if !e.info.Queued || r.mode != Adaptive || e.assigns(t.exact) || e.isCompiled(t.form.Key) {
 		return choice{}, false
 	}
-	if e.isCompiled(t.form.Key) {
+	// A caller must wait for tuning. That is put off until stand-ins have cost as much, which for
+	// rare shapes they never do.
+	if t.template.unmeasured.Load() && time.Duration(t.template.stoodIn.Load()) >= e.counters.meanCompileTime() {
 		return choice{}, false
 	}
 	tries := 0
@@ -32,6 +34,7 @@ func (e *Engine) standIn(r request, t traced) (choice, bool) {
 		}
 		if form, _ := larger.fit(t); form != nil {
 			if p, found := e.programs.Lookup(form.Key); found {
+				t.template.stoodIn.Add(p.took.Load())
 				return choice{p, form}, true
 			}
 		}
@@ -78,6 +81,9 @@ func (e *Engine) runsSoonerThanCompiling(key string) bool {
 // compileAside compiles a request's program on a core that is idle. If there is none, a later
 // call will. The caller has entered the engine.
 func (e *Engine) compileAside(r request, t traced) {
+	if t.template.unmeasured.Load() {
+		return
+	}
 	if _, begun := e.shapes.compiling.LoadOrStore(t.form.Key, true); begun {
 		return
 	}
