@@ -148,10 +148,10 @@ func (s *Stream) fillInputs(inputs []ir.Array) {
 func (s *Stream) makeOutputs() {
 	r := &s.request
 	r.Out = r.Out[:0]
-	for i, t := range s.group.outputs {
+	for i := range s.group.outputs {
 		switch state := s.server.stateFrom(i); {
 		case state < 0:
-			r.Out = append(r.Out, ir.NewArray(t).Data)
+			r.Out = append(r.Out, nil) // which the batch allocates
 		case s.group.table == nil:
 			if s.spare == nil {
 				s.spare = clones(s.server.initial)

@@ -161,6 +161,31 @@ func (b *buffer) Read(offset int, dst []byte) error {
 	return nil
 }
 
+// WriteParts implements [driver.PartsMover].
+func (b *buffer) WriteParts(size int, parts driver.Parts) error {
+	dst, err := b.hold(0, size)
+	if err != nil {
+		return err
+	}
+	defer b.release()
+	parts.Join(dst, 0)
+	b.version.Add(1)
+	return nil
+}
+
+// ReadParts implements [driver.PartsMover].
+func (b *buffer) ReadParts(parts driver.Parts) error {
+	start, end := parts.Span()
+	src, err := b.hold(start, end-start)
+	if err != nil {
+		return err
+	}
+	defer b.release()
+	b.device.countSync()
+	parts.Take(src, start)
+	return nil
+}
+
 func (b *buffer) Free() {
 	if !b.freed.Swap(true) {
 		b.release()

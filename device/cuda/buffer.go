@@ -66,23 +66,34 @@ func (b *buffer) at(offset, size int) (cu.Ptr, error) {
 }
 
 func (b *buffer) Write(offset int, src []byte) error {
-	dst, err := b.at(offset, len(src))
-	if err != nil || len(src) == 0 {
+	return b.write(offset, len(src), driver.Parts{{Offset: offset, Data: src}})
+}
+
+// WriteParts implements [driver.PartsMover].
+func (b *buffer) WriteParts(size int, parts driver.Parts) error { return b.write(0, size, parts) }
+
+func (b *buffer) write(offset, size int, parts driver.Parts) error {
+	if _, err := b.at(offset, size); err != nil || size == 0 {
 		return err
 	}
-	return b.device.do(func() error { return b.device.uploads.write(b, dst, src) })
+	return b.device.do(func() error { return b.device.uploads.write(b, offset, offset+size, parts) })
 }
 
 func (b *buffer) Read(offset int, dst []byte) error {
-	src, err := b.at(offset, len(dst))
-	if err != nil {
+	return b.ReadParts(driver.Parts{{Offset: offset, Data: dst}})
+}
+
+// ReadParts implements [driver.PartsMover].
+func (b *buffer) ReadParts(parts driver.Parts) error {
+	start, end := parts.Span()
+	if _, err := b.at(start, end-start); err != nil {
 		return err
 	}
-	if len(dst) == 0 {
+	if start == end {
 		return b.device.Sync()
 	}
 	b.device.meter.Synced()
-	return b.device.do(func() error { return b.device.queue.Download(dst, src) })
+	return b.device.do(func() error { return b.device.downloads.read(b, parts) })
 }
 
 func (b *buffer) Free() {

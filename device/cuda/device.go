@@ -39,8 +39,9 @@ type Device struct {
 	meter   meter.Meter
 	cuda    int // the version that both the driver and NVRTC reach: 12080 is 12.8
 
-	queue   cu.Stream // where writes, runs and reads go
-	uploads uploader
+	queue     cu.Stream // where writes, runs and reads go
+	uploads   uploader
+	downloads downloader
 
 	// recording guards the capture stream and the cuDNN handle that feeds it.
 	recording sync.Mutex
@@ -197,6 +198,7 @@ func (d *Device) Close() error {
 			cleanup()
 		}
 		d.uploads.close()
+		d.downloads.close()
 		// A fault on the GPU fails all of these, and is worth one mention.
 		if d.dnn != 0 {
 			err = cmp.Or(err, d.dnn.Destroy())

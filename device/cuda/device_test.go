@@ -105,6 +105,36 @@ func TestWritesAndRunsKeepTheirOrderWithoutWaiting(t *testing.T) {
 	}
 }
 
+func TestPartsAreMovedAsOne(t *testing.T) {
+	// The sizes are written directly, ahead, and ahead in several pieces.
+	for _, size := range []int{100, 300_000, maxAheadRing / 4} {
+		d, rng := openGPU(t), rand.NewChaCha8([32]byte{})
+		const count, gap = 3, 7
+		written := count*(size+gap) + gap
+		want := append(make([]byte, written), 1, 1, 1)
+		r := holding(t, d, slices.Repeat([]byte{1}, len(want)))
+		mover := r.Buffer.(driver.PartsMover)
+		var parts, read driver.Parts
+		for i := range count {
+			offset := gap + i*(size+gap)
+			parts = append(parts, driver.Part{Offset: offset, Data: want[offset:][:size]})
+			read = append(read, driver.Part{Offset: offset, Data: make([]byte, size)})
+		}
+		for range 3 {
+			for _, part := range parts {
+				_, _ = rng.Read(part.Data)
+			}
+			require.NoError(t, mover.WriteParts(written, parts))
+		}
+		assert.True(t, slices.Equal(want, contents[byte](t, r)), "parts of %d bytes", size)
+		require.NoError(t, mover.ReadParts(read))
+		for i := range count {
+			assert.True(t, slices.Equal(parts[i].Data, read[i].Data), "part %d of %d bytes", i, size)
+		}
+		require.ErrorContains(t, mover.WriteParts(len(want)+1, parts), "do not fit")
+	}
+}
+
 func TestOnlyRepeatedWritesTakeMemoryToGoAhead(t *testing.T) {
 	const parts = 4
 	d, part := openGPU(t), make([]byte, 1<<20)
@@ -116,7 +146,7 @@ func TestOnlyRepeatedWritesTakeMemoryToGoAhead(t *testing.T) {
 		return d.Stats().LiveBytes
 	}
 	assert.EqualValues(t, r.Size, fill())
-	assert.EqualValues(t, r.Size+2*len(part), fill())
+	assert.EqualValues(t, r.Size+minAheadRing, fill())
 	r.Buffer.Free()
 	assert.Zero(t, d.Stats().LiveBytes)
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/driver"
 )
 
 const (
@@ -13,6 +14,7 @@ const (
 	// minAhead is the size from which a copy's time on the bus outweighs a
 	// second copy within the device.
 	minAhead     = 128 << 10
+	minAheadRing = 4 << 20
 	maxAheadRing = 96 << 20
 	// maxInFlight bounds how many writes the host may run ahead of the GPU.
 	maxInFlight = 256
@@ -34,28 +36,36 @@ type uploader struct {
 	sizedFor      *buffer // whose writes made them that large
 }
 
-func (u *uploader) write(b *buffer, dst cu.Ptr, src []byte) error {
+// write fills a buffer from start to end with parts, and zeros between them.
+func (u *uploader) write(b *buffer, start, end int, parts driver.Parts) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	r, send := &u.direct, u.sendDirect
 	// Going ahead only saves time, so a lack of memory for it is no failure.
-	if b.takesBatch(dst, len(src)) && u.growAhead(b, min(2*aligned(len(src)), maxAheadRing)) == nil {
+	if b.takesBatch(b.ptr.Add(start), end-start) && u.growAhead(b, aheadRing(end-start)) == nil {
 		r, send = &u.ahead, u.sendAhead
 	} else if err := r.grow(directRing); err != nil {
 		return err
 	}
-	for chunk := range slices.Chunk(src, len(r.memory)/2) {
-		s, err := r.reserve(len(chunk))
+	for start < end {
+		size := min(end-start, len(r.memory)/2)
+		s, err := r.reserve(size)
 		if err != nil {
 			return err
 		}
-		copy(r.memory[s.start:s.end], chunk)
-		if err := errors.Join(send(dst, s), u.device.queue.Record(s.done)); err != nil {
+		copiers.run(transfer{staged: r.memory[s.start:s.end], offset: start}, parts)
+		if err := errors.Join(send(b.ptr.Add(start), s), u.device.queue.Record(s.done)); err != nil {
 			return err
 		}
-		dst = dst.Add(len(chunk))
+		start += size
 	}
 	return nil
+}
+
+// aheadRing returns the memory through which batches of a size go ahead. Small ones mean
+// short steps, of which a late host must have more in the queue.
+func aheadRing(size int) int {
+	return min(max(2*aligned(size), minAheadRing), maxAheadRing)
 }
 
 // takesBatch notes a write, and reports whether it is large and replaces an

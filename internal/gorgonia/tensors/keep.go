@@ -33,7 +33,7 @@ func keeping(elements []byte) *tensor.Dense {
 // A cleanup costs as much as the rest of a small tensor, so those share one. They then
 // live and die together, which the limits keep to a few pages.
 const (
-	smallBytes = 1 << 10
+	smallBytes = 4 << 10
 	batchSize  = 8
 )
 

@@ -1,6 +1,7 @@
 package padding
 
 import (
+	"iter"
 	"math/bits"
 
 	"github.com/volute-ml/volute/internal/ir"
@@ -18,38 +19,59 @@ func RoundUp(n, perOctave int) int {
 	return (n + step - 1) / step * step
 }
 
-// Embed fills padded with the elements of exact, and zeros after them on each axis.
-func Embed(padded, exact ir.Array) {
-	embed(padded.Data, exact.Data, padded.Shape, exact.Shape)
+// Runs returns the stretches of exact that stay in one piece when it is padded to a shape, each
+// with its offset there.
+func Runs(exact ir.Array, room ir.Shape) iter.Seq2[int, []byte] {
+	return func(yield func(int, []byte) bool) {
+		if len(exact.Data) == 0 {
+			return
+		}
+		outer := exact.Shape[:lastPadded(exact.Shape, room)]
+		length := len(exact.Data) / outer.Size()
+		stride := room[len(outer):].Size() * exact.DType.Size()
+		for run := range outer.Size() {
+			if !yield(placeIn(room, outer, run)*stride, exact.Data[run*length:][:length]) {
+				return
+			}
+		}
+	}
 }
 
-func embed(dst, src []byte, room, size ir.Shape) {
-	filled := len(src)
-	if IsPrefix(size, room) {
-		copy(dst, src)
-	} else {
-		to, from := len(dst)/room[0], len(src)/size[0]
-		for i := range size[0] {
-			embed(dst[i*to:][:to], src[i*from:][:from], room[1:], size[1:])
+// lastPadded returns the last axis on which two shapes differ, or 0.
+func lastPadded(size, room ir.Shape) int {
+	for axis := len(size) - 1; axis > 0; axis-- {
+		if size[axis] != room[axis] {
+			return axis
 		}
-		filled = size[0] * to
 	}
-	clear(dst[filled:])
+	return 0
+}
+
+// placeIn returns where an element of a shape lies among as many axes of a larger one.
+func placeIn(room, size ir.Shape, element int) (place int) {
+	stride := 1
+	for axis := len(size) - 1; axis >= 0; axis-- {
+		place += element % size[axis] * stride
+		element /= size[axis]
+		stride *= room[axis]
+	}
+	return place
+}
+
+// Embed fills padded with the elements of exact, and zeros after them on each axis.
+func Embed(padded, exact ir.Array) {
+	filled := 0
+	for offset, run := range Runs(exact, padded.Shape) {
+		clear(padded.Data[filled:offset])
+		filled = offset + copy(padded.Data[offset:], run)
+	}
+	clear(padded.Data[filled:])
 }
 
 // Crop fills exact with the first elements of padded on each axis.
 func Crop(exact, padded ir.Array) {
-	crop(exact.Data, padded.Data, exact.Shape, padded.Shape)
-}
-
-func crop(dst, src []byte, size, room ir.Shape) {
-	if IsPrefix(size, room) {
-		copy(dst, src)
-		return
-	}
-	to, from := len(dst)/size[0], len(src)/room[0]
-	for i := range size[0] {
-		crop(dst[i*to:][:to], src[i*from:][:from], size[1:], room[1:])
+	for offset, run := range Runs(exact, padded.Shape) {
+		copy(run, padded.Data[offset:])
 	}
 }
 

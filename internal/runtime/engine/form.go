@@ -32,11 +32,15 @@ func (f *Form) Check(inputs []ir.Array) error { return checkIndices(f.checks, in
 
 // Fill puts one of the graph's inputs in dst, given the model's.
 func (f *Form) Fill(dst []byte, input int, inputs []ir.Array) {
+	padding.Embed(ir.Array{Type: f.Inputs[input], Data: dst}, f.input(input, inputs))
+}
+
+// input returns one of the graph's inputs without its padding, given the model's. A nil form has no arguments.
+func (f *Form) input(input int, inputs []ir.Array) ir.Array {
 	if input < len(inputs) {
-		padding.Embed(ir.Array{Type: f.Inputs[input], Data: dst}, inputs[input])
-	} else {
-		copy(dst, f.arguments[input-len(inputs)].Data)
+		return inputs[input]
 	}
+	return f.arguments[input-len(inputs)]
 }
 
 // A signature is frequent after a streak of so many calls, each at most frequentGap calls

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/hostmem"
 )
 
 // lane is the memory that one run at a time works in. All of an engine's
@@ -17,7 +16,7 @@ import (
 type lane struct {
 	inputs, arena driver.Buffer
 	sizes         laneSizes
-	staging       []byte // on the host, where inputs are padded and outputs cropped
+	transfer
 
 	mu    sync.Mutex
 	links map[*executable]driver.Program
@@ -26,18 +25,6 @@ type lane struct {
 type laneSizes struct{ inputs, arena int }
 
 func (s laneSizes) total() int { return s.inputs + s.arena }
-
-// stage returns host memory that is the caller's until the next call.
-func (l *lane) stage(size int) ([]byte, error) {
-	if size > len(l.staging) {
-		grown, err := hostmem.Make(size)
-		if err != nil {
-			return nil, err
-		}
-		l.staging = grown
-	}
-	return l.staging[:size], nil
-}
 
 // link returns x as a program over the lane's memory, which grows if it must.
 func (l *lane) link(device driver.Device, x *executable) (driver.Program, error) {
@@ -84,7 +71,7 @@ func (l *lane) free() {
 	l.arena.Free()
 	l.links = nil
 	l.sizes = laneSizes{}
-	l.staging = nil
+	l.transfer = transfer{}
 }
 
 // lanePool makes lanes as concurrent callers need them, up to as many as the

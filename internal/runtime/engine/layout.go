@@ -36,11 +36,11 @@ func layOut(x *executable, queued bool) layout {
 	l := lifetimes{executable: x}
 	l.blocks = map[*lower.Buffer]*arena.Block{}
 	l.workspaces = map[workspaceID]*arena.Block{}
-	var inputs []*arena.Block
-	for _, b := range x.schedule.Inputs {
+	for _, b := range x.schedule.Inputs { // in order, as a transfer lists them
 		if b != nil {
-			l.blocks[b] = &arena.Block{Size: b.Type.Bytes()}
-			inputs = append(inputs, l.blocks[b])
+			offset := (l.sizes.inputs + driver.Alignment - 1) / driver.Alignment * driver.Alignment
+			l.blocks[b] = &arena.Block{Offset: offset, Size: b.Type.Bytes()}
+			l.sizes.inputs = offset + b.Type.Bytes()
 		}
 	}
 	if !queued { // a GPU has no cache for each core
@@ -54,7 +54,6 @@ func layOut(x *executable, queued bool) layout {
 			b.Last += lingerSteps
 		}
 	}
-	l.sizes.inputs = arena.Place(inputs, driver.Alignment)
 	l.sizes.arena = arena.Place(l.temporaries, driver.Alignment)
 	return l.layout
 }

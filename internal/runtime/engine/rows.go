@@ -2,11 +2,14 @@ package engine
 
 import (
 	"context"
+	"slices"
 
-	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/compiler/lower"
+	"github.com/volute-ml/volute/internal/hostmem"
 )
 
-// Row is one request's part of each input and output of a batch.
+// Row is one request's part of each input and output of a batch. A run replaces an output that is
+// nil with new memory.
 type Row struct{ In, Out [][]byte }
 
 // RunRows runs a program whose inputs and outputs have the requests on their first axis. It may
@@ -22,7 +25,7 @@ func (p *Program) RunRows(ctx context.Context, rows []*Row) error {
 	}
 	return c.runUntil(ctx, func() error {
 		for i, ref := range p.schedule.Outputs {
-			if err := c.readRows(rows, i, p.in(c.lane).region(ref)); err != nil {
+			if err := c.readRows(rows, i, ref); err != nil {
 				return err
 			}
 		}
@@ -30,64 +33,50 @@ func (p *Program) RunRows(ctx context.Context, rows []*Row) error {
 	})
 }
 
-// writeRows makes one copy to a device with a queue, where each is dear. On others it copies
-// each byte once.
 func (c Call) writeRows(rows []*Row) error {
-	p, device := c.program, c.lane.inputs
-	staged, err := c.lane.stage(p.sizes.inputs)
-	if err != nil {
-		return err
-	}
-	queued := p.engine.info.Queued
+	p := c.program
 	for i, b := range p.schedule.Inputs {
 		if b == nil {
 			continue
 		}
-		at := p.blocks[b].Offset
-		end := at + b.Type.Bytes()
-		for _, row := range rows {
-			if queued {
-				copy(staged[at:], row.In[i])
-			} else if err := device.Write(at, row.In[i]); err != nil {
-				return err
-			}
-			at += len(row.In[i])
-		}
-		clear(staged[at:end])
-		if !queued && at < end {
-			if err := device.Write(at, staged[at:end]); err != nil {
-				return err
-			}
+		for at, row := range rows {
+			c.lane.note(p.blocks[b].Offset+at*len(row.In[i]), row.In[i])
 		}
 	}
-	if queued {
-		return device.Write(0, staged)
-	}
-	return nil
+	return c.lane.writeParts(p.sizes.inputs)
 }
 
-func (c Call) readRows(rows []*Row, output int, r driver.Region) error {
-	size := len(rows[0].Out[output])
+func (c Call) readRows(rows []*Row, output int, ref lower.Ref) error {
+	size := ref.Type.Bytes() / ref.Type.Shape[0]
+	if rows[0].Out[output] == nil {
+		if err := allocateRows(rows, output, size); err != nil {
+			return err
+		}
+	}
 	if size == 0 {
 		return nil
 	}
-	if len(rows) == 1 || !c.program.engine.info.Queued {
-		for i, row := range rows {
-			if err := r.Buffer.Read(r.Offset+i*size, row.Out[output]); err != nil {
-				return err
-			}
+	r := c.program.in(c.lane).region(ref)
+	for at, row := range rows {
+		c.lane.note(r.Offset+at*size, row.Out[output])
+	}
+	return c.lane.readParts(r.Buffer)
+}
+
+// sharedBytes bounds the memory that several rows' outputs share, all of which one keeps alive.
+const sharedBytes = 32 << 10
+
+// allocateRows gives each row an output. One goroutine does that while a device works, and in few
+// pieces, in far less time than a crowd that contends for the heap.
+func allocateRows(rows []*Row, output, size int) error {
+	for neighbours := range slices.Chunk(rows, max(sharedBytes/max(size, 1), 1)) {
+		memory, err := hostmem.Make(len(neighbours) * size)
+		if err != nil {
+			return err
 		}
-		return nil
-	}
-	staged, err := c.lane.stage(len(rows) * size)
-	if err != nil {
-		return err
-	}
-	if err := r.Buffer.Read(r.Offset, staged); err != nil {
-		return err
-	}
-	for i, row := range rows {
-		copy(row.Out[output], staged[i*size:])
+		for i, row := range neighbours {
+			row.Out[output] = slices.Clip(memory[i*size:][:size])
+		}
 	}
 	return nil
 }

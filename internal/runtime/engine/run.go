@@ -10,7 +10,6 @@ import (
 	"github.com/volute-ml/volute/internal/compiler/lower"
 	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/ir/padding"
 )
 
 // Run runs the program once and returns its outputs, which the caller owns but
@@ -117,33 +116,13 @@ func (p *Program) open(ctx context.Context, form *Form) (Call, error) {
 }
 
 func (c Call) write(inputs []ir.Array) error {
-	if c.form != nil {
-		return c.writePadded(inputs)
-	}
-	for i, b := range c.program.schedule.Inputs {
-		if b == nil {
-			continue
-		}
-		if err := c.lane.inputs.Write(c.program.blocks[b].Offset, inputs[i].Data); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// writePadded lays out all inputs on the host, and copies them at once.
-func (c Call) writePadded(inputs []ir.Array) error {
 	p := c.program
-	staged, err := c.lane.stage(p.sizes.inputs)
-	if err != nil {
-		return err
-	}
 	for i, b := range p.schedule.Inputs {
 		if b != nil {
-			c.form.Fill(staged[p.blocks[b].Offset:][:b.Type.Bytes()], i, inputs)
+			c.lane.notePadded(p.blocks[b].Offset, c.form.input(i, inputs), p.inputs[i].Shape)
 		}
 	}
-	return c.lane.inputs.Write(0, staged)
+	return c.lane.writeParts(p.sizes.inputs)
 }
 
 func (p *Program) check(inputs []ir.Array) error {
@@ -233,19 +212,8 @@ func (c Call) read(ref lower.Ref, want ir.Type) (ir.Array, error) {
 	if r.Buffer == nil {
 		return a, nil
 	}
-	if padding.IsPrefix(want.Shape, ref.Type.Shape) {
-		return a, r.Buffer.Read(r.Offset, a.Data)
-	}
-	staged, err := c.lane.stage(ref.Type.Bytes())
-	if err == nil {
-		rowBytes := len(staged) / ref.Type.Shape[0]
-		err = r.Buffer.Read(r.Offset, staged[:want.Shape[0]*rowBytes])
-	}
-	if err != nil {
-		return ir.Array{}, err
-	}
-	padding.Crop(a, ir.Array{Type: ref.Type, Data: staged})
-	return a, nil
+	c.lane.notePadded(r.Offset, a, ref.Type.Shape)
+	return a, c.lane.readParts(r.Buffer)
 }
 
 // Kept returns the call as one that may stay open for long: other calls do not

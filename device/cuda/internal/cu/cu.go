@@ -3,7 +3,6 @@
 package cu
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -29,13 +28,12 @@ var (
 	cuDevicePrimaryCtxRetain  func(context *uintptr, device int32) status
 	cuDevicePrimaryCtxRelease func(device int32) status
 
-	cuMemAlloc        func(*Ptr, int) status
-	cuMemFree         func(Ptr) status
-	cuMemGetInfo      func(free, total *int) status
-	cuMemHostAlloc    func(p **byte, size int, flags uint32) status
-	cuMemFreeHost     func(*byte) status
-	cuMemcpyDtoHAsync func(*byte, Ptr, int, Stream) status
-	cuMemsetD8Async   func(Ptr, uint8, int, Stream) status
+	cuMemAlloc      func(*Ptr, int) status
+	cuMemFree       func(Ptr) status
+	cuMemGetInfo    func(free, total *int) status
+	cuMemHostAlloc  func(p **byte, size int, flags uint32) status
+	cuMemFreeHost   func(*byte) status
+	cuMemsetD8Async func(Ptr, uint8, int, Stream) status
 
 	cuStreamCreate  func(s *Stream, flags uint32) status
 	cuStreamDestroy func(Stream) status
@@ -68,11 +66,8 @@ var (
 	cuStreamSynchronize, cuStreamWaitEvent dynlib.Quick
 	cuEventRecord, cuEventSynchronize      dynlib.Quick
 	cuGraphLaunch                          dynlib.Quick
-	cuMemcpyDtoHAsyncPinned                dynlib.Quick
+	cuMemcpyDtoHAsync                      dynlib.Quick
 )
-
-// pinnedSymbols binds once more what is also called with Go's memory.
-var pinnedSymbols = map[string]any{"cuMemcpyDtoHAsync_v2": &cuMemcpyDtoHAsyncPinned}
 
 var symbols = map[string]any{
 	"cuInit": &cuInit, "cuDriverGetVersion": &cuDriverGetVersion, "cuGetErrorString": &cuGetErrorString,
@@ -115,7 +110,7 @@ var start = sync.OnceValues(func() (int, error) {
 	if err != nil {
 		return 0, fmt.Errorf("%w: %w", ErrNoGPU, err)
 	}
-	if err := cmp.Or(lib.Bind(symbols), lib.Bind(pinnedSymbols)); err != nil {
+	if err := lib.Bind(symbols); err != nil {
 		return 0, fmt.Errorf("%w; install a driver for CUDA 12 or later", err)
 	}
 	if s := cuInit(0); s == statusNoDevice || s == statusStubLibrary {

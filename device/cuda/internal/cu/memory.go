@@ -47,15 +47,7 @@ func (s Stream) Upload(dst Ptr, src []byte) error {
 // DownloadPinned queues a copy to pinned memory.
 func (s Stream) DownloadPinned(dst []byte, src Ptr) error {
 	pinned := uintptr(unsafe.Pointer(&dst[0]))
-	return quick(cuMemcpyDtoHAsyncPinned, pinned, uintptr(src), uintptr(len(dst)), uintptr(s)).err("cuMemcpyDtoHAsync")
-}
-
-// Download waits for the stream and fills dst.
-func (s Stream) Download(dst []byte, src Ptr) error {
-	if err := cuMemcpyDtoHAsync(&dst[0], src, len(dst), s).err("cuMemcpyDtoHAsync"); err != nil {
-		return err
-	}
-	return s.Sync()
+	return quick(cuMemcpyDtoHAsync, pinned, uintptr(src), uintptr(len(dst)), uintptr(s)).err("cuMemcpyDtoHAsync")
 }
 
 // Copy queues a copy within the device.
