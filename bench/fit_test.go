@@ -83,6 +83,7 @@ func benchmarkFit(b *testing.B, s *setup, workload string, model forward, loader
 	loader.Shuffle = true
 	loader.DropLast = true
 	loader.Workers = 8
+	loader.Prefetch = 32 // for longer than an epoch takes to shuffle
 	for source, batches := range map[string]data.Batches{"loader": loader.All(), "ready": cycle(b, loader.All(), 64)} {
 		b.Run(source, func(b *testing.B) {
 			warmUp := 2 * burst
