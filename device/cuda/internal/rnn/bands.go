@@ -38,6 +38,7 @@ type convolution struct {
 const (
 	mostBandBlocks = 8
 	maxBandSites   = 8
+	tilesAtOnce    = 4 // whose sums a warp keeps
 )
 
 // BandKernels returns those that fit a chip, the likeliest first, or why there is none.
@@ -164,7 +165,7 @@ func (k Bands) layouts(c convolution, room int) (all []convolution) {
 
 // convolutionCycles is the longer of the times that the arithmetic and the shared memory take.
 func (k Bands) convolutionCycles(c convolution) int {
-	const sharedBytesInCycle, tilesAtOnce = 128, 4
+	const sharedBytesInCycle = 128
 	octets := ceilDiv(ceilDiv(k.pixels(), mmaRows), c.shares)
 	atOnce := min(max(tilesAtOnce/c.tiles, 1), octets)
 	operands := blockWarps * c.chunks * ceilDiv(c.tiles, tilesAtOnce) * mmaRows * chunkBytes
@@ -214,13 +215,14 @@ func (c convolution) axis(i int) string {
 func (k Bands) Defines() map[string]any {
 	defines := k.defines(k.Span())
 	maps.Copy(defines, map[string]any{
-		"THREADS":      BlockThreads,
-		"MATRIX_WARPS": blockWarps,
-		"BLOCKS":       k.Blocks,
-		"BAND":         k.lines,
-		"ROWS":         mmaRows,
-		"SCATTERS":     false,
-		"SHARED_BYTES": k.shared,
+		"THREADS":       BlockThreads,
+		"MATRIX_WARPS":  blockWarps,
+		"BLOCKS":        k.Blocks,
+		"BAND":          k.lines,
+		"ROWS":          mmaRows,
+		"TILES_AT_ONCE": tilesAtOnce,
+		"SCATTERS":      false,
+		"SHARED_BYTES":  k.shared,
 	})
 	for axis := range k.image {
 		defines[fmt.Sprint("EXTENT", axis)] = k.image[axis]

@@ -19,13 +19,17 @@ type blockWriter struct {
 	// each thread wrote just the elements that [isOwn] gives it.
 	unshared map[int]bool
 	partials int // declared so far
+	// The early stages are done a step ahead of the others.
+	stages, early []ir.Stage
 }
 
 // Source returns the generated code, which follows the kernel's files.
 func (k Blocks) Source() string {
 	w := &blockWriter{Blocks: k, unshared: map[int]bool{}}
+	w.stages, w.early = k.splitEarly()
 	for i, p := range k.products {
-		w.Line("typedef Product<Matrix<%d, %d, %d, %d>, %d> Product%d;", p.tiles, p.chunks, p.held, p.ways, p.slices, i)
+		w.Line("typedef Product<Matrix<%d, %d, %d, %d>, %d, %d> Product%d;",
+			p.tiles, p.chunks, p.held, p.ways, p.slices, p.Blocks*p.Outputs, i)
 	}
 	w.Struct("Shared", w.layout)
 	w.Line(`static_assert(sizeof(Shared) <= %d, "the host's layout differs");`, k.shared)
@@ -72,16 +76,14 @@ func (w *blockWriter) layout() {
 }
 
 // global returns an element of a row's part of an operand or result, at the present turn.
-func (w *blockWriter) global(buffer int, index string) string {
-	return w.elementAt(fmt.Sprint("p", w.sourceOf[buffer]), buffer, index)
-}
+func (w *blockWriter) global(buffer int, index string) string { return w.coming(buffer, 0, index) }
 
-// coming does the same for the next turn.
-func (w *blockWriter) coming(buffer int, index string) string {
-	return w.elementAt(fmt.Sprintf("after(p%d, scan.sources[%[1]d])", w.sourceOf[buffer]), buffer, index)
-}
-
-func (w *blockWriter) elementAt(pointer string, buffer int, index string) string {
+// coming does the same for so many turns later.
+func (w *blockWriter) coming(buffer, turns int, index string) string {
+	pointer := fmt.Sprint("p", w.sourceOf[buffer])
+	for range turns {
+		pointer = fmt.Sprintf("after(%s, scan.sources[%d])", pointer, w.sourceOf[buffer])
+	}
 	port := w.Ports[buffer]
 	return fmt.Sprintf("%s[%d + %s]", pointer, port.Offset, spelling.Offset(index, port.Part, port.Strides))
 }
@@ -148,6 +150,15 @@ func (w *blockWriter) begin() {
 			i, p.Result, piece, w.part(p.Weights, "0"))
 	}
 	w.Line("meet();")
+	if w.early == nil {
+		return
+	}
+	for _, i := range w.fetched() {
+		w.Line("if (scan.steps > 1) %s shared.b%d[1][i] = %s;", each(w.size(i)), i, w.coming(i, 1, "i"))
+	}
+	w.earlyStages("0")
+	w.barrier()
+	w.partials = 0
 }
 
 func (w *blockWriter) end() {
@@ -162,42 +173,43 @@ func (w *blockWriter) end() {
 	w.Line("meet();")
 }
 
+// fetched lists the step's inputs that are brought to shared memory.
+func (w *blockWriter) fetched() []int {
+	return slices.DeleteFunc(w.buffers(ir.StepInput), func(i int) bool { return w.homes[i] != inTurns })
+}
+
+// lead returns how many turns ahead they are.
+func (w *blockWriter) lead() int { return 1 + count(w.early != nil) }
+
+// earlyStages writes them for a turn.
+func (w *blockWriter) earlyStages(turn string) {
+	w.Block("", func() {
+		for _, i := range w.fetched() {
+			w.Line("const auto* const b%d = shared.b%[1]d[(%s) %% 2];", i, turn)
+		}
+		for _, stage := range w.early {
+			w.loops(stage.Loops)
+		}
+	})
+}
+
 func (w *blockWriter) step() {
-	var staged []int
 	for i, at := range w.homes {
-		switch role := w.Step.Role(i); {
+		switch {
 		case at != inTurns:
-		case role == ir.NextState:
+		case w.Step.Role(i) == ir.NextState:
 			w.Line("auto* const b%d = shared.b%d[1 - turn %% 2];", i, i-w.Step.Inputs)
-		case role == ir.StepInput:
-			if w.asyncPiece(i) == 0 {
-				staged = append(staged, i)
-				w.Line("%s ahead%d[%d] = {};", w.storedType(i), i, ceilDiv(w.size(i), BlockThreads))
-			}
-			fallthrough
 		default:
 			w.Line("const auto* const b%d = shared.b%[1]d[turn %% 2];", i)
 		}
 	}
-	// The first product leaves time to fetch while its operands travel.
-	fetched := w.Team == 1
-	if fetched {
-		w.fetch()
-	}
-	for _, stage := range w.Step.Stages {
-		if stage.Product == nil {
-			w.loops(stage.Loops)
-			continue
-		}
-		w.send(stage.Product)
-		if !fetched {
-			w.fetch()
-			fetched = true
-		}
-		w.Line("b%d.multiply(turn);", stage.Product.Result)
-	}
+	staged := slices.DeleteFunc(w.fetched(), func(i int) bool { return w.asyncPiece(i) > 0 })
 	for _, i := range staged {
-		w.Line("EACH(i, %d) shared.b%d[1 - turn %% 2][i] = ahead%[2]d[base / THREADS];", w.size(i), i)
+		w.Line("%s ahead%d[%d] = {};", w.storedType(i), i, ceilDiv(w.size(i), BlockThreads))
+	}
+	w.allStages()
+	for _, i := range staged {
+		w.Line("EACH(i, %d) shared.b%d[(turn + %d) %% 2][i] = ahead%[2]d[base / THREADS];", w.size(i), i, w.lead())
 	}
 	for _, state := range w.buffers(ir.CurrentState) {
 		if w.homes[state] == inRegisters {
@@ -212,31 +224,61 @@ func (w *blockWriter) step() {
 			w.Line("p%d = after(p%[1]d, scan.sources[%[1]d]);", i)
 		}
 	}
+	if w.early == nil {
+		w.awaitInputs()
+	} else {
+		w.barrier()
+	}
+}
+
+// allStages fetches while the first product's operands travel, if they do.
+func (w *blockWriter) allStages() {
+	if w.Team == 1 {
+		w.fetch()
+	}
+	for _, stage := range w.stages {
+		p := stage.Product
+		if p == nil {
+			w.loops(stage.Loops)
+			continue
+		}
+		w.send(p)
+		if w.early != nil {
+			w.awaitInputs()
+		}
+		if w.Team > 1 && p == w.products[0].RowProduct {
+			w.fetch()
+		}
+		w.Line("b%d.multiply(turn);", p.Result)
+		if w.early != nil {
+			w.earlyStages("turn + 1")
+		}
+		w.Line("b%d.receive(turn);", p.Result)
+	}
+}
+
+// fetch starts to bring a coming step's inputs.
+func (w *blockWriter) fetch() {
+	w.Block(fmt.Sprintf("if (turn + %d < scan.steps)", w.lead()), func() {
+		for _, buffer := range w.fetched() {
+			size, piece := w.size(buffer), w.asyncPiece(buffer)
+			if piece == 0 {
+				w.Line("EACH(i, %d) ahead%d[base / THREADS] = %s;", size, buffer, w.coming(buffer, w.lead(), "i"))
+				continue
+			}
+			first := fmt.Sprint("i * ", piece)
+			w.Line("EACH(i, %d) copy_async<%d>(&shared.b%d[(turn + %d) %% 2][%s], &%s);",
+				size/piece, piece*w.Step.Buffers[buffer].DType.Size(), buffer, w.lead(), first, w.coming(buffer, w.lead(), first))
+		}
+	})
+}
+
+func (w *blockWriter) awaitInputs() {
 	if w.copiesAsync {
 		w.Line("commit_copies();")
 		w.Line("await_copies<0>();")
 	}
 	w.barrier()
-}
-
-// fetch starts to bring the next step's inputs.
-func (w *blockWriter) fetch() {
-	w.Block("if (turn + 1 < scan.steps)", w.fetchEach)
-}
-
-func (w *blockWriter) fetchEach() {
-	for _, buffer := range w.buffers(ir.StepInput) {
-		size, piece := w.size(buffer), w.asyncPiece(buffer)
-		switch {
-		case w.homes[buffer] != inTurns:
-		case piece == 0:
-			w.Line("EACH(i, %d) ahead%d[base / THREADS] = %s;", size, buffer, w.coming(buffer, "i"))
-		default:
-			first := fmt.Sprint("i * ", piece)
-			w.Line("EACH(i, %d) copy_async<%d>(&shared.b%d[1 - turn %% 2][%s], &%s);",
-				size/piece, piece*w.Step.Buffers[buffer].DType.Size(), buffer, first, w.coming(buffer, first))
-		}
-	}
 }
 
 func (w *blockWriter) barrier() {

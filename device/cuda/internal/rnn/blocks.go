@@ -211,7 +211,7 @@ func (k *Blocks) divide(stagedRegs int) {
 
 func (k Blocks) tensorCores() bool { return k.TF32 || k.element() != ir.Float32 }
 
-// traffic returns the bytes that a block receives for a product.
+// traffic returns the bytes that a block has room to receive for a product.
 func (k Blocks) traffic(p blockProduct) (operands, results int) {
 	return k.Team * p.ways * p.chunks * chunkBytes, k.Team * blockWarps * p.tiles * tileOutputs * ir.Float32.Size()
 }
@@ -233,7 +233,8 @@ func (k Blocks) productCycles(p blockProduct) float64 {
 		piece = cyclesForPiece / 2 * k.rows()
 	}
 	cycles := passes*(p.pieces()*piece+(p.pieces()-p.held)*cyclesForSpilled) + p.ways*p.slices*cyclesForPart
-	if operands, results := k.traffic(p); k.Team > 1 {
+	if operands, _ := k.traffic(p); k.Team > 1 {
+		results := p.slices * p.ways * p.Blocks * p.Outputs * ir.Float32.Size()
 		cycles += 2*exchangeCycles + (operands+results)/bytesInCycle
 	}
 	return float64(cycles)

@@ -45,3 +45,48 @@ func copiedInto(loop ir.Loop, buffer int, buffers []ir.Type) (from ir.Access, ok
 	fills := func(s ir.Store) bool { return s.Access.Operand == buffer && s.Access.Strides[0] == 1 }
 	return first.Access, copies && loop.Shape[0] == buffers[buffer].Shape.Size() && slices.ContainsFunc(loop.Stores, fills)
 }
+
+// splitEarly returns the step's stages without the loops that need no state, and those loops. A team
+// does them a step ahead, while its product's results travel. By then the step must be done with
+// their results and with its inputs, or there are none.
+func (k Blocks) splitEarly() (rest, early []ir.Stage) {
+	step := k.Step
+	if k.Team == 1 || len(k.products) != 1 {
+		return step.Stages, nil
+	}
+	isEarly := make([]bool, len(step.Buffers)) // whether a buffer holds the next step's values after the product
+	for i := range isEarly {
+		isEarly[i] = step.Role(i) == ir.StepInput && k.homes[i] == inTurns
+	}
+	readsEarly := func(instr ir.Instr) bool { return instr.Fn == ir.Load && isEarly[instr.Access.Operand] }
+	waits := func(instr ir.Instr) bool {
+		return instr.Fn == ir.Load && !readsEarly(instr) && step.Role(instr.Access.Operand) != ir.SharedInput
+	}
+	multiplied := false
+	for _, stage := range step.Stages {
+		multiplied = multiplied || stage.Product != nil
+		var now, ahead []ir.Loop
+		for _, loop := range stage.Loops {
+			if multiplied && slices.ContainsFunc(loop.Body, readsEarly) {
+				return step.Stages, nil
+			}
+			staysInTurn := func(s ir.Store) bool {
+				buffer := s.Access.Operand
+				return step.Role(buffer) != ir.Temporary || step.Buffers[buffer].Shape.Size() > fusion.FoldingOf(loop).Results
+			}
+			if multiplied || slices.ContainsFunc(loop.Body, waits) || slices.ContainsFunc(loop.Stores, staysInTurn) {
+				now = append(now, loop)
+				continue
+			}
+			ahead = append(ahead, loop)
+			for _, store := range loop.Stores {
+				isEarly[store.Access.Operand] = true
+			}
+		}
+		rest = append(rest, ir.Stage{Loops: now, Product: stage.Product})
+		if ahead != nil {
+			early = append(early, ir.Stage{Loops: ahead})
+		}
+	}
+	return rest, early
+}

@@ -42,8 +42,9 @@ struct Convolution {
   // The pitches spare the accesses bank conflicts.
   static constexpr int CELL_BYTES = ceil_div(PACKETS + 4, 8) * 128 - 64, RESULT_PITCH = ceil_div(OUTPUTS, 16) * 16 + 4;
   static constexpr int PART_FLOATS = OCTETS * ROWS * RESULT_PITCH, RESULT_FLOATS = M::PARTS * PART_FLOATS;
-  static constexpr int OWN_OCTETS = ceil_div(OCTETS, SHARES), AT_ONCE = smaller(TENSOR_CORES ? larger(4 / M::GROUP, 1) : 1, OWN_OCTETS);
-  static constexpr int PASSES = ceil_div(OWN_OCTETS, AT_ONCE), MARGIN_PACKETS = EDGE * PACKETS;
+  static constexpr int OWN_OCTETS = ceil_div(OCTETS, SHARES), MOST_AT_ONCE = TENSOR_CORES ? larger(TILES_AT_ONCE / M::GROUP, 1) : 1;
+  static constexpr int AT_ONCE = ceil_div(OWN_OCTETS, ceil_div(OWN_OCTETS, MOST_AT_ONCE));
+  static constexpr int MARGIN_PACKETS = EDGE * PACKETS;
 
   struct alignas(128) Memory {
     char operands[COPIES][(BAND + 2 * REACH0) * CELLS0 * CELL_BYTES];
@@ -100,17 +101,13 @@ struct Convolution {
 #endif
   }
 
-  INLINE void expect_margins(int turn) const {
+  INLINE void await_margins(int turn) const {
 #if BLOCKS > 1
-    const int neighbours = (blockIdx.x > 0) + (blockIdx.x < BLOCKS - 1);
-    if (EXCHANGES && threadIdx.x == 0) meter_expect(meter(turn), neighbours * MARGIN_PACKETS * 16);
-#endif
-  }
-
-  // await_margins waits for the neighbours' lines, if the windows of some pixels reach into them.
-  INLINE void await_margins(int turn, int first, int count) const {
-#if BLOCKS > 1
-    if (EXCHANGES && (first < EDGE || first + count > PIXELS - EDGE)) meter_wait(meter(turn), u32(turn) / COPIES % 2);
+    if constexpr (EXCHANGES) {
+      const int neighbours = (blockIdx.x > 0) + (blockIdx.x < BLOCKS - 1);
+      if (threadIdx.x == 0) meter_expect(meter(turn), neighbours * MARGIN_PACKETS * 16);
+      meter_wait(meter(turn), u32(turn) / COPIES % 2);
+    }
 #endif
   }
 
@@ -132,16 +129,11 @@ struct Convolution {
     return in;
   }
 
-  // multiply begins past the first edge, so that the neighbours' lines have time to come.
   INLINE void multiply(int turn) const {
-    expect_margins(turn);
-    const int own = threadIdx.x / (THREADS / SHARES) * OWN_OCTETS, skipped = own == 0 ? ceil_div(EDGE, AT_ONCE * ROWS) : 0;
-    ROLLED for (int pass = 0; pass < PASSES; pass++) {
-      const int done = u32(pass + skipped) % PASSES * AT_ONCE;
-      await_margins(turn, (own + done) * ROWS, AT_ONCE * ROWS);
-      UNROLL for (int tile = 0; tile < TILES; tile += M::GROUP) {
-        multiply(memory.operands[u32(turn) % COPIES], own + done, min(OWN_OCTETS - done, OCTETS - own - done), tile);
-      }
+    await_margins(turn);
+    const int own = threadIdx.x / (THREADS / SHARES) * OWN_OCTETS;
+    ROLLED for (int done = 0; done < OWN_OCTETS; done += AT_ONCE) UNROLL for (int tile = 0; tile < TILES; tile += M::GROUP) {
+      multiply(memory.operands[u32(turn) % COPIES], own + done, min(OWN_OCTETS - done, OCTETS - own - done), tile);
     }
     __syncthreads();
   }

@@ -26,10 +26,12 @@ INLINE int own_block() { return blockIdx.x % BLOCKS; }
 
 // Product is a block's part in one product. The cluster cuts the weights' inputs into SLICES,
 // and their outputs among the blocks that have the same slice.
-template <class M, int SLICES>
+template <class M, int SLICES, int WIDTH>
 struct Product {
   static constexpr int SLICE = M::OPERAND_BYTES / ROWS / sizeof(Element);
   static constexpr int PASSES = BLOCKS / ROWS, PARTS = SLICES * M::PARTS, OUTPUTS = BLOCKS / SLICES * M::OUTPUTS;
+  // Of the outputs past the product's WIDTH only a block's first pair is sent, to tell that it has read its operands.
+  static constexpr int SENT = 2 * (ceil_div(WIDTH, 2) + BLOCKS / SLICES - ceil_div(WIDTH, M::OUTPUTS));
 
   struct Memory {
     alignas(128) char operands[PASSES][M::OPERAND_BYTES];
@@ -90,9 +92,11 @@ struct Product {
 
   INLINE void multiply(int turn) {
     wait(memory.operands_meter, sizeof(memory.operands), turn);
-    float* part = memory.results[own_block() % SLICES * M::PARTS + M::part()] + own_block() / SLICES * M::OUTPUTS;
+    const int first = own_block() / SLICES * M::OUTPUTS;
+    float* part = memory.results[own_block() % SLICES * M::PARTS + M::part()] + first;
     UNROLL for (int pass = 0; pass < PASSES; pass++) {
       matrix.multiply(memory.operands[pass], [&](bool wanted, int output, int row, Packet packet) {
+        wanted = wanted && (SENT == OUTPUTS || first + output < WIDTH || output == 0);
         const int block = wanted ? pass * ROWS + row : 0;
         put(wanted, block, part + output, uint2{packet.x, packet.y}, memory.results_meter);
 #if ROWS > 1
@@ -100,8 +104,9 @@ struct Product {
 #endif
       });
     }
-    wait(memory.results_meter, sizeof(memory.results), turn);
   }
+
+  INLINE void receive(int turn) { wait(memory.results_meter, PARTS * SENT * sizeof(float), turn); }
 
   INLINE float operator[](int i) const {
     return sum_of_parts<PARTS, float>(reinterpret_cast<const char*>(memory.results[0] + i), sizeof(memory.results[0]));
