@@ -3,6 +3,7 @@ package cuda
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -32,6 +33,7 @@ func TestEveryArchitectureCompiles(t *testing.T) {
 				half = ir.Float16
 			}
 			buildOwn(t, d, smallCases(half))
+			buildOwn(t, d, smallAttentions(d, half))
 			buildRecurrent(t, d, half)
 			buildScans(t, d, half)
 			requireKernels(t, awaitCompiler(t, d), offeredKernels(t, d))
@@ -42,6 +44,9 @@ func TestEveryArchitectureCompiles(t *testing.T) {
 // offeredKernels lists the entry points that a device has a use for.
 func offeredKernels(t *testing.T, d *Device) []string {
 	return slices.DeleteFunc(kernelNames(t), func(name string) bool {
+		if strings.HasPrefix(name, "attention") {
+			return d.gpu.Major < 8
+		}
 		switch name {
 		case "conv_thin", "conv_thin_filter_grad", "conv_split":
 			return d.gpu.Major < 8

@@ -14,11 +14,13 @@ func (d *Device) Supports(call driver.Call) bool {
 	case ir.MatMul, ir.Conv:
 		_, rectifier := op.(ir.Product).Ending()
 		return rectifier == ir.Rectifier{} && d.multiplies(call.In[0].DType)
-	case ir.ConvDataGrad, ir.ConvFilterGrad:
+	case ir.StridedMatMul, ir.ConvDataGrad, ir.ConvFilterGrad:
 		return d.multiplies(call.In[0].DType)
 	case ir.RNN, ir.RNNGrad:
 		t := call.In[ir.RNNInput].DType
 		return t != ir.Float64 && d.multiplies(t)
+	case ir.Attention, ir.AttentionGrad:
+		return d.supportsAttention(call)
 	case ir.FusedScan:
 		return len(d.scanCandidates(op)) > 0
 	case ir.ImageScan:
@@ -50,7 +52,11 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return d.scanCandidates(op), nil
 	case ir.ImageScan:
 		return d.imageScanCandidates(op), nil
+	case ir.Attention, ir.AttentionGrad:
+		return d.attentionCandidates(task), nil
 	case ir.MatMul:
+		return d.matmulCandidates(ir.StridedMatMul{Product: op}, call), nil
+	case ir.StridedMatMul:
 		return d.matmulCandidates(op, call), nil
 	case ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad:
 		return d.convCandidates(call)

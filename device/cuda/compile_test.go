@@ -20,6 +20,7 @@ import (
 func TestEveryKernelCompiles(t *testing.T) {
 	d := offline(t)
 	compilePlainKernels(t, d)
+	buildOwn(t, d, smallAttentions(d, ir.Float32))
 	compileRNNKernels(t, d)
 	compileScanKernels(t, d)
 	(&builder{Device: d}).function(advanceSource())

@@ -57,7 +57,7 @@ func (c convolution) asMatmul() (p matmul, ok bool) {
 	filter := ir.TypeOf(c.DType, c.Out, c.In)
 	y := ir.TypeOf(c.DType, pixels, c.Out)
 	productOf := func(op ir.MatMul, a, b, out ir.Type) matmul {
-		return matmulOf(op, driver.Call{In: []ir.Type{a, b, {}, {}}, Out: []ir.Type{out}})
+		return matmulOf(ir.StridedMatMul{Product: op}, driver.Call{In: []ir.Type{a, b, {}, {}}, Out: []ir.Type{out}})
 	}
 	switch c.Direction {
 	case cudnn.Forward:

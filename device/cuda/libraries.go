@@ -123,6 +123,8 @@ func (l libraries) describe(ordinal int, gpu cu.GPU) driver.Info {
 		Cluster:     rowCluster(gpu),
 		Fingerprint: fmt.Sprintf("%s, %d SMs, kernels %d-%s, driver %d", gpu.Name, gpu.SMs, revision, sourceDigest(), l.driver),
 		Details:     []string{chip, limits, "driver for CUDA " + cudaName(l.driver)},
+
+		StridedProducts: true,
 	}
 	for _, lib := range l.loaded {
 		info.Fingerprint += ", " + lib.Title + " " + lib.Version

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
@@ -13,24 +14,48 @@ import (
 // gemmRanks is how many of cuBLASLt's algorithms become candidates.
 const gemmRanks = 4
 
-// matmul is a call of ir.MatMul.
+// matmul is a call of ir.MatMul or ir.StridedMatMul.
 type matmul struct {
-	cublas.Problem // dense, and without the epilogue
+	cublas.Problem // without the epilogue
 	epilogue       epilogue
-	a, b, out      ir.Type
+	a, b, out      ir.Type // as if they were dense
+	places         [2]ir.Place
 }
 
-func matmulOf(op ir.MatMul, call driver.Call) matmul {
-	p := matmul{epilogue: epilogueOf(call.In, op.ReLU), a: call.In[0], b: call.In[1], out: call.Out[0]}
-	batch, m, n, k := op.Dims(p.a.Shape, p.b.Shape)
-	p.Problem = cublas.Problem{
-		M: m, N: n, K: k, TransA: op.TransA, TransB: op.TransB, In: p.a.DType, Out: p.a.DType,
-		Batch: batch, StrideA: m * k, StrideB: k * n, StrideC: m * n,
+func matmulOf(op ir.StridedMatMul, call driver.Call) matmul {
+	in := op.Dense(call.In)
+	p := matmul{epilogue: epilogueOf(in, op.Product.ReLU), a: in[0], b: in[1], out: call.Out[0], places: op.Places}
+	p.Problem = cublas.Problem{TransA: op.Product.TransA, TransB: op.Product.TransB, In: p.a.DType, Out: p.a.DType}
+	if p.places[0].Shape != nil || p.places[1].Shape != nil {
+		p.Alignment = ir.StridedUnit * p.In.Size()
 	}
+	return p.measured()
+}
+
+// measured returns p with the extents and the strides of its tensors.
+func (p matmul) measured() matmul {
+	p.Batch, p.M, p.N, p.K = ir.MatMul{TransA: p.TransA, TransB: p.TransB}.Dims(p.a.Shape, p.b.Shape)
+	p.StrideA, p.LDA = matrixStrides(p.a, p.places[0])
+	p.StrideB, p.LDB = matrixStrides(p.b, p.places[1])
+	p.StrideC = p.M * p.N
 	return p
 }
 
-func (d *Device) matmulCandidates(op ir.MatMul, call driver.Call) []driver.Candidate {
+// matrixStrides returns the elements from one of a factor's matrices to the next, and from one stored row to the next.
+func matrixStrides(t ir.Type, place ir.Place) (matrix, row int) {
+	strides := place.Strides
+	if strides == nil {
+		strides = t.Shape.Strides()
+	}
+	return strides[0], strides[t.Rank()-2]
+}
+
+// factors returns where the first elements of a and b are.
+func (p matmul) factors(m operands) (a, b cu.Ptr) {
+	return m.in[0].Add(p.places[0].Offset * p.In.Size()), m.in[1].Add(p.places[1].Offset * p.In.Size())
+}
+
+func (d *Device) matmulCandidates(op ir.StridedMatMul, call driver.Call) []driver.Candidate {
 	p := matmulOf(op, call)
 	var candidates []driver.Candidate
 	ranked := func(name string, notes driver.Notes, p matmul, build func(*builder, matmul, int) (*kernel, error)) {
@@ -71,7 +96,8 @@ func (b *builder) blasMatmul(p matmul, rank int) (*kernel, error) {
 		return nil, err
 	}
 	core := &kernel{workspace: algorithm.Workspace, record: func(s *stream, m operands) error {
-		at := cublas.Operands{A: m.in[0], B: m.in[1], Bias: m.in[ir.BiasOperand], Out: m.out[0], Workspace: m.workspace}
+		at := cublas.Operands{Bias: m.in[ir.BiasOperand], Out: m.out[0], Workspace: m.workspace}
+		at.A, at.B = p.factors(m)
 		if p.epilogue.residual {
 			at.Addend = m.in[ir.ResidualOperand]
 		}
@@ -98,15 +124,18 @@ func (p matmul) aligned() matmul {
 		return ir.Type{DType: t.DType, Shape: t.Shape.With(t.Rank()-2, rows).With(t.Rank()-1, columns)}
 	}
 	p.a, p.b, p.out = resized(p.a, m, k, p.TransA), resized(p.b, k, n, p.TransB), resized(p.out, m, n, false)
-	p.M, p.N, p.K, p.StrideA, p.StrideB, p.StrideC = m, n, k, m*k, k*n, m*n
-	return p
+	return p.measured()
 }
 
 // worthAligning reports whether a product is unaligned, and large enough to
-// repay copies.
+// repay copies. Only dense factors are copied.
 func (p matmul) worthAligning() bool {
 	const large = 1 << 28
-	return p.Batch*p.M*p.N >= large/p.K && p.aligned().Problem != p.Problem
+	padded := p.aligned()
+	if p.places[0].Shape != nil && !padded.a.Equal(p.a) || p.places[1].Shape != nil && !padded.b.Equal(p.b) {
+		return false
+	}
+	return p.Batch*p.M*p.N >= large/p.K && padded.Problem != p.Problem
 }
 
 func (b *builder) alignedMatmul(p matmul, rank int) (*kernel, error) {
@@ -124,12 +153,13 @@ func (b *builder) alignedMatmul(p matmul, rank int) (*kernel, error) {
 
 func (b *builder) directMatmul(p matmul) *kernel {
 	const tile = 16
-	ix := csource.IndexerFor(p.a, p.b, p.out)
+	ix := csource.IndexerUpTo(max(p.a.Shape.Size(), p.b.Shape.Size(), p.out.Shape.Size(), p.places[0].Span(), p.places[1].Span()))
 	f := b.function(sourceOf("matmul", map[string]any{"T": p.In, "I": ix.I, "TRANS_A": p.TransA, "TRANS_B": p.TransB}, "matmul_direct.cu"))
 	down, across := ceilDiv(p.M, tile), ceilDiv(p.N, tile)
 	return &kernel{record: func(s *stream, m operands) error {
+		a, b := p.factors(m)
 		return s.start(f, grid{blocks: p.Batch * down * across, threads: tile * tile},
-			m.in[0], m.in[1], m.out[0], m.in[ir.BiasOperand], m.in[ir.ResidualOperand], p.epilogue.relu,
-			ix.Numbers(p.M, p.N, p.K), ix.Divisors(down), ix.Divisors(across))
+			a, b, m.out[0], m.in[ir.BiasOperand], m.in[ir.ResidualOperand], p.epilogue.relu,
+			ix.Numbers(p.M, p.N, p.K), ix.Numbers(p.StrideA, p.LDA), ix.Numbers(p.StrideB, p.LDB), ix.Divisors(down), ix.Divisors(across))
 	}}
 }

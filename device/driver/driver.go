@@ -70,6 +70,8 @@ type Info struct {
 	// RichLoops says that the device takes the rich loops of [ir.Loop], and that it computes
 	// so much faster than it reads that a value is better computed again than stored.
 	RichLoops bool
+	// StridedProducts says that the device runs an [ir.StridedMatMul] of any product that it supports.
+	StridedProducts bool
 	// Cluster, unless 0, is how many of a GPU's groups of threads can share a row of such a loop.
 	Cluster int
 	// Cores, unless 0, is how many of a loop's [Groups] the device runs at once.

@@ -4,18 +4,20 @@
 constexpr int TILE = 16;
 
 struct Extents { I m, n, k; };
+struct Strides { I matrix, row; };
 
 // stage copies a tile of a matrix, with neighbouring threads along its rows in
 // memory. What lies outside is zero.
 template <bool TRANSPOSED>
-INLINE void stage(Wide<T> (&tile)[TILE][TILE + 1], const T* matrix, I rows, I columns, I top, I left) {
+INLINE void stage(Wide<T> (&tile)[TILE][TILE + 1], const T* matrix, I stride, I rows, I columns, I top, I left) {
   const int fast = threadIdx.x % TILE, slow = threadIdx.x / TILE;
   const int r = TRANSPOSED ? fast : slow, c = TRANSPOSED ? slow : fast;
   const I row = top + r, column = left + c;
-  tile[r][c] = row < rows && column < columns ? widen(matrix[TRANSPOSED ? column * rows + row : row * columns + column]) : 0;
+  tile[r][c] = row < rows && column < columns ? widen(matrix[TRANSPOSED ? column * stride + row : row * stride + column]) : 0;
 }
 
-KERNEL matmul(const T* a, const T* b, T* out, const T* bias, const T* residual, bool relu, Extents e, Divisor<I> down, Divisor<I> across) {
+KERNEL matmul(const T* a, const T* b, T* out, const T* bias, const T* residual, bool relu, Extents e,
+              Strides in_a, Strides in_b, Divisor<I> down, Divisor<I> across) {
   __shared__ Wide<T> a_tile[TILE][TILE + 1], b_tile[TILE][TILE + 1];
   I batch = blockIdx.x;
   const I left = peel(batch, across) * TILE, top = peel(batch, down) * TILE;
@@ -24,8 +26,8 @@ KERNEL matmul(const T* a, const T* b, T* out, const T* bias, const T* residual, 
 
   Wide<T> sum = 0;
   for (I k = 0; k < e.k; k += TILE) {
-    stage<TRANS_A>(a_tile, a + batch * e.m * e.k, e.m, e.k, top, k);
-    stage<TRANS_B>(b_tile, b + batch * e.k * e.n, e.k, e.n, k, left);
+    stage<TRANS_A>(a_tile, a + batch * in_a.matrix, in_a.row, e.m, e.k, top, k);
+    stage<TRANS_B>(b_tile, b + batch * in_b.matrix, in_b.row, e.k, e.n, k, left);
     __syncthreads();
     Wide<T> part = 0;
     for (int i = 0; i < TILE; i++) part += a_tile[r][i] * b_tile[i][c];

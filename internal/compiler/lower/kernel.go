@@ -21,7 +21,7 @@ func (l *lowerer) kernel(n *ir.Node, op ir.Kernel) {
 				continue
 			}
 		}
-		if reader, ok := op.(ir.Strider); ok {
+		if reader, ok := op.(ir.Strider); ok && l.strides(reader) {
 			if reading, ref := l.strided(reader, i, v); reading != nil {
 				op = reading
 				step.In[i] = ref

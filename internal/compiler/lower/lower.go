@@ -37,6 +37,7 @@ type program struct {
 	updated        map[*Buffer]bool
 	costlyLaunches bool
 	richLoops      bool
+	stridesFactors bool
 	cluster        int                 // as in [driver.Info], but at least 1
 	cores          int                 // as in [driver.Info]
 	registers      map[instruction]int // of the loop that is being built
@@ -49,6 +50,7 @@ func newProgram(device driver.Info) *program {
 		updated:        map[*Buffer]bool{},
 		costlyLaunches: device.Queued,
 		richLoops:      device.RichLoops,
+		stridesFactors: device.StridedProducts,
 		cluster:        max(device.Cluster, 1),
 		cores:          device.Cores,
 		registers:      map[instruction]int{},

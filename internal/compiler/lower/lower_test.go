@@ -124,3 +124,14 @@ func TestAScanHasTheSameTasksAtAnyLength(t *testing.T) {
 	assert.Len(t, schedule(1000).Tasks, 3, "the first state's copy, and two for a step")
 	assert.Len(t, slices.Collect(schedule(1000).Kernels()), 3)
 }
+
+func TestABatchedProductReadsTransposedSequencesInPlace(t *testing.T) {
+	steps := func(width int, device driver.Info) []string {
+		a := input(0, 9, 3, width).Transpose(1, 0, 2)
+		b := input(1, 9, 3, width).Transpose(1, 2, 0)
+		return names(lower.Lower(pass.Optimize([]*ir.Value{compose.MatMul(a, b)}, pass.Options{}), nil, device))
+	}
+	assert.Equal(t, []string{"MatMul"}, steps(16, driver.Info{StridedProducts: true}))
+	assert.Greater(t, len(steps(15, driver.Info{StridedProducts: true})), 1, "rows that are not aligned")
+	assert.Greater(t, len(steps(16, driver.Info{})), 1, "on another device")
+}

@@ -24,3 +24,9 @@ func (l *lowerer) strided(op ir.Strider, operand int, v *ir.Value) (ir.Strider, 
 	around := Ref{Buffer: t.buffer, Offset: (t.view.Offset - place.Offset) * size, Type: ir.TypeOf(t.DType, place.Span())}
 	return op.ReadingAt(operand, place), around
 }
+
+// strides reports whether the device's kernels of op can read at strides.
+func (l *lowerer) strides(op ir.Strider) bool {
+	_, product := op.(ir.Product)
+	return !product || l.stridesFactors
+}

@@ -102,6 +102,10 @@ var unrecognized = map[string]func(x operands) node{
 // agrees holds a model to what a device without the kernel makes of it, and returns how many
 // calls of attention it has.
 func agrees(t *testing.T, spoil bool, model func(x operands) []node) int {
+	return agreesOn(t, "cpu", spoil, model)
+}
+
+func agreesOn(t *testing.T, device string, spoil bool, model func(x operands) []node) int {
 	floats := modeltest.Floats
 	mask := modeltest.Bools(2, 1, queries, keys)
 	in := modeltest.Draw("x", floats(2, 4, queries, 5), floats(2, 4, keys, 5), floats(2, 4, keys, 2), floats(4, 1, keys), mask)
@@ -116,7 +120,7 @@ func agrees(t *testing.T, spoil bool, model func(x operands) []node) int {
 		return model(operands{x[0], x[1], x[2], x[3], x[4]})
 	}
 	config := graph.Config{Tuning: autotune.Config{Mode: autotune.Off}}
-	fast := modeltest.Compile(t, testdevice.Open(t, "cpu"), whole, config)
+	fast := modeltest.Compile(t, testdevice.Open(t, device), whole, config)
 	written := modeltest.Compile(t, testdevice.Plain(t, "cpu"), whole, config)
 	modeltest.Agree(t, modeltest.Call(t, fast, in...), modeltest.Call(t, written, in...), 1e-5, "as it is written")
 	prepared, err := fast.Prepare(t.Context(), modeltest.Tensors(in...)...)
@@ -143,6 +147,16 @@ func TestWrittenAttentionKeepsItsResults(t *testing.T) {
 				}), "with gradients")
 			})
 		}
+	}
+}
+
+func TestWrittenAttentionOnTheGPU(t *testing.T) {
+	for _, name := range []string{"masked", "true hides", "dropouts around", "grouped"} {
+		t.Run(name, func(t *testing.T) {
+			assert.Equal(t, 1, agreesOn(t, "cuda", false, func(x operands) []node {
+				return withGradients(recognized[name](x), x.query, x.key, x.value, x.bias)
+			}))
+		})
 	}
 }
 

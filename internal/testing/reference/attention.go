@@ -21,19 +21,7 @@ func newAttender(op ir.Attending, in []ir.Array) *attender {
 	for i, a := range in {
 		types[i] = a.Type
 	}
-	dense := func(operand int) []float64 {
-		place := op.Place(types, operand)
-		elements := make([]float64, place.Shape.Size())
-		for i := range elements {
-			from, rest := place.Offset, i
-			for axis, extent := range slices.Backward(place.Shape) {
-				from += rest % extent * place.Strides[axis]
-				rest /= extent
-			}
-			elements[i] = in[operand].Float(from)
-		}
-		return elements
-	}
+	dense := func(operand int) []float64 { return placed(in[operand], op.Places[operand]).Floats() }
 	return &attender{
 		Attending: op, AttentionDims: op.Dims(types), in: in, guards: op.Guards(types),
 		query: dense(ir.AttentionQuery), key: dense(ir.AttentionKey), value: dense(ir.AttentionValue),

@@ -23,6 +23,16 @@ func matMul(op ir.MatMul, in []ir.Array, out ir.Array) {
 	finish(product, in, op.ReLU, op.Rectifier, out)
 }
 
+// placed returns the tensor at a place in x, or x itself for the zero place.
+func placed(x ir.Array, place ir.Place) ir.Array {
+	if place.Shape == nil {
+		return x
+	}
+	out := ir.NewArray(ir.Type{DType: x.DType, Shape: place.Shape})
+	rearrange(x, ir.Access{Offset: place.Offset, Strides: place.Strides}, out)
+	return out
+}
+
 // swapped returns x, with its last two axes exchanged if swap is set.
 func swapped(x ir.Array, swap bool) ir.Array {
 	if !swap {

@@ -8,6 +8,7 @@ package reference
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/volute-ml/volute/internal/ir"
@@ -105,6 +106,8 @@ func evalKernel(op ir.Op, in, out []ir.Array) bool {
 		}
 	case ir.MatMul:
 		matMul(op, in, out[0])
+	case ir.StridedMatMul:
+		matMul(op.Product, slices.Concat([]ir.Array{placed(in[0], op.Places[0]), placed(in[1], op.Places[1])}, in[2:]), out[0])
 	case ir.Conv:
 		conv(op, in, out[0])
 	case ir.ConvDataGrad:
