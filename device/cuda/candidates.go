@@ -11,10 +11,9 @@ import (
 // cannot multiply in bfloat16.
 func (d *Device) Supports(call driver.Call) bool {
 	switch op := call.Op.(type) {
-	case ir.MatMul, ir.Conv:
-		_, rectifier := op.(ir.Product).Ending()
-		return rectifier == ir.Rectifier{} && d.multiplies(call.In[0].DType)
-	case ir.StridedMatMul, ir.ConvDataGrad, ir.ConvFilterGrad:
+	case ir.MatMul:
+		return op.Rectifier == ir.Rectifier{} && d.multiplies(call.In[0].DType)
+	case ir.StridedMatMul, ir.Conv, ir.ConvDataGrad, ir.ConvFilterGrad:
 		return d.multiplies(call.In[0].DType)
 	case ir.RNN, ir.RNNGrad:
 		t := call.In[ir.RNNInput].DType

@@ -222,12 +222,7 @@ func rectifiedCases() []conformance.Case {
 }
 
 func TestRectifiersEndConvolutions(t *testing.T) {
-	d := openGPU(t)
-	for _, c := range rectifiedCases() {
-		candidates, err := d.Candidates(c.Task)
-		require.NoError(t, err)
-		conformance.New(offering{d, candidates}).Check(t, c)
-	}
+	conformance.New(openGPU(t)).Check(t, rectifiedCases()...)
 }
 
 func TestPointwiseConvolutionsAsProducts(t *testing.T) {
