@@ -155,7 +155,7 @@ func (d *Device) convCandidates(call driver.Call) ([]driver.Candidate, error) {
 	// Where TF32 is allowed, it is likely to beat the exact kernels.
 	exact := slices.IndexFunc(library, func(c driver.Candidate) bool { return c.Notes&driver.TF32 == 0 })
 	library = slices.Insert(library, max(exact, 0), d.twofoldCandidates(c)...)
-	return slices.Concat(depthwise, d.thinCandidates(c), library, d.pointwiseCandidates(c), d.clusterCandidates(c), direct), err
+	return slices.Concat(depthwise, d.thinCandidates(c), library, d.pointwiseCandidates(c), d.splitCandidates(c), direct), err
 }
 
 // libraryCandidates lists cuDNN's engines, with the epilogue inside them and after them.

@@ -39,10 +39,14 @@ func (p matmul) asConv() (c convolution, ok bool) {
 	return c, true
 }
 
-// splitCandidates lists our convolutions' kernels that can compute a product.
-func (d *Device) splitCandidates(c convolution) []driver.Candidate {
+// convolvingCandidates lists our convolutions' kernels that can compute a product.
+func (d *Device) convolvingCandidates(p matmul) []driver.Candidate {
 	const repaysPacking = 1 << 28 // multiplications
-	candidates := d.clusterCandidates(c)
+	c, ok := p.asConv()
+	if !ok {
+		return nil
+	}
+	candidates := d.splitCandidates(c)
 	if c.Batch*c.In*c.Out >= repaysPacking {
 		candidates = append(candidates, d.twofoldCandidates(c)...)
 	}

@@ -76,9 +76,7 @@ func (d *Device) matmulCandidates(op ir.StridedMatMul, call driver.Call) []drive
 		ranked("cublas-aligned", 0, p, (*builder).alignedMatmul)
 	}
 	ranked("cublas", 0, p, (*builder).blasMatmul)
-	if c, ok := p.asConv(); ok {
-		candidates = append(candidates, d.splitCandidates(c)...)
-	}
+	candidates = append(candidates, d.convolvingCandidates(p)...)
 	return append(candidates, trusted(d.single("direct", 0, func(b *builder) *kernel { return b.directMatmul(p) })))
 }
 
