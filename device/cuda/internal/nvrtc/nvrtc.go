@@ -73,7 +73,15 @@ func Load(cuda int) (dynlib.Info, error) {
 	loaded.archs = make([]int32, max(count, 1))
 	nvrtcGetSupportedArchs(&loaded.archs[0])
 	loaded.info = dynlib.Info{Title: "NVRTC", Version: fmt.Sprintf("%d.%d", Version()/1000, Version()%1000/10), Path: lib.Path}
+	warmUp()
 	return loaded.info, nil
+}
+
+// warmUp makes the first compilation, which in NVRTC 12 and 13.0 takes over the signals. Left for
+// later, that could be one of cuDNN's, or come when there is work to lose.
+func warmUp() {
+	defer dynlib.KeepSignals()()
+	_, _ = compile("", "empty", Target{arch: fmt.Sprint("compute_", loaded.archs[0])})
 }
 
 // Version returns that of the loaded library, such as 12080 for 12.8.

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"unsafe"
+
+	"github.com/volute-ml/volute/device/internal/dynlib"
 )
 
 // Device is a processor that a platform offers, with its limits.
@@ -83,6 +85,7 @@ func (f infoFunc) number(object uintptr, what uint32) int {
 
 // Devices returns those of all platforms, GPUs first. There is at least one, or an error.
 var Devices = sync.OnceValues(func() ([]Device, error) {
+	defer dynlib.KeepSignals()()
 	loader, err := load()
 	if err != nil {
 		return nil, err

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"runtime"
 	"unsafe"
+
+	"github.com/volute-ml/volute/device/internal/dynlib"
 )
 
 // Program is compiled OpenCL C.
@@ -40,6 +42,7 @@ func (q Queue) Load(binary []byte, options string) (Program, error) {
 }
 
 func (q Queue) build(p Program, options string) (Program, error) {
+	defer dynlib.KeepSignals()()
 	err := api.build(p, 1, &q.device, options, 0, 0).check("compiling")
 	if err == nil {
 		return p, nil

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"runtime"
 	"unsafe"
+
+	"github.com/volute-ml/volute/device/internal/dynlib"
 )
 
 // Queue is a context on one device, with a queue that runs its commands in order.
@@ -11,6 +13,7 @@ type Queue struct{ device, context, queue uintptr }
 
 // Open makes a context and its queue.
 func (d Device) Open() (Queue, error) {
+	defer dynlib.KeepSignals()()
 	const contextPlatform = 0x1084
 	q := Queue{device: d.id}
 	properties := []uintptr{contextPlatform, d.platform, 0}
