@@ -15,6 +15,7 @@ type Plain struct{ driver.Device }
 func (p Plain) Info() driver.Info {
 	info := p.Device.Info()
 	info.RoundsFactors = false
+	info.StridedProducts = false
 	return info
 }
 
