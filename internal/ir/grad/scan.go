@@ -160,9 +160,8 @@ func cheapestOfStep(needed []*ir.Value, paces map[*ir.Value]ir.Pace, frugal bool
 				return paces[n.Out[0]] == ir.Invariant
 			}
 			_, nested := n.Op.(ir.Nested)
-			reserves := n.Out[len(n.Out)-1].DType == ir.Opaque
 			cheap := ir.IsLight(n.Op) || isOuterProduct(n) || paces[n.Out[0]] == ir.Invariant
-			return frugal || nested || reserves || isExtreme(n.Op) || cheap
+			return frugal || nested || n.HasReserve() || isExtreme(n.Op) || cheap
 		},
 	}
 	return slices.DeleteFunc(prices.Cheapest(needed), func(v *ir.Value) bool { return !v.Present() || paces[v] == ir.Invariant })
