@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
 	"github.com/volute-ml/volute/internal/ir"
@@ -44,11 +43,7 @@ func TestAttentionsMemoryGrowsLinearly(t *testing.T) {
 			Batch: 1, Queries: length, Keys: length, Heads: 1, KeyHeads: 1, Width: 64, ValueWidth: 64,
 		}}
 		a.Attending = ir.Attending{Causal: true, Dropout: 0.1}
-		candidates, err := d.Candidates(a.Case().Task)
-		require.NoError(t, err)
-		plan, err := candidates[0].Build()
-		require.NoError(t, err)
-		return plan.Reserve + plan.Kernels[0].Workspace() + plan.Kernels[1].Workspace()
+		return conformance.Scratch(t, d, a.Case())
 	}
 	assert.LessOrEqual(t, bytes(1<<16), 16*bytes(1<<12))
 }

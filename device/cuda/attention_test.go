@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/conformance"
@@ -112,11 +111,7 @@ func TestAttentionsMemoryGrowsLinearly(t *testing.T) {
 	bytes := func(length int) int {
 		a := selfAttention(ir.BFloat16, 8, 8, length, 16)
 		a.Attending = ir.Attending{Causal: true, Dropout: 0.1}
-		candidates, err := d.Candidates(a.Case().Task)
-		require.NoError(t, err)
-		plan, err := candidates[0].Build()
-		require.NoError(t, err)
-		return plan.Reserve + plan.Kernels[0].Workspace() + plan.Kernels[1].Workspace()
+		return conformance.Scratch(t, d, a.Case())
 	}
 	assert.LessOrEqual(t, bytes(1<<16), 16*bytes(1<<12))
 }

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/ir"
@@ -84,4 +86,19 @@ func Bench(b *testing.B, device driver.Device, c Case) {
 			}
 		})
 	}
+}
+
+// Scratch returns the bytes that the first candidate takes for its reserve and its workspaces.
+func Scratch(t testing.TB, device driver.Device, c Case) int {
+	t.Helper()
+	candidates, err := device.Candidates(c.Task)
+	require.NoError(t, err)
+	plan, err := candidates[0].Build()
+	require.NoError(t, err)
+	require.Len(t, plan.Kernels, len(c.Task))
+	bytes := plan.Reserve
+	for _, kernel := range plan.Kernels {
+		bytes += kernel.Workspace()
+	}
+	return bytes
 }
