@@ -4,11 +4,11 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/volute-ml/volute/internal/hostmem"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/onnx"
@@ -41,7 +41,7 @@ func TestLargeWeightsOutliveTheirFileAndTheirPacking(t *testing.T) {
 				negated[i] = -weights[i]
 			}
 			shape := []int{rows, width}
-			runtime.GC()
+			hostmem.Collect()
 			expect(t, session, onnx.Tensors{"x": tensorOf(ir.Float32, shape, ones...)}, onnx.Tensors{
 				"packed":  tensorOf(ir.Float32, shape, weights[:rows*width]...),
 				"derived": tensorOf(ir.Float32, shape, negated...),
@@ -67,7 +67,6 @@ func TestASummaryOutlivesTheWeights(t *testing.T) {
 	}
 	first := inspect(1)
 	second := inspect(2)
-	runtime.GC()
-	runtime.Gosched() // for the cleanups
+	hostmem.Collect()
 	require.Equal(t, first, second)
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime/debug"
 	"runtime/metrics"
 	"sync/atomic"
 	"unsafe"
@@ -123,7 +122,7 @@ func admit(size int) error {
 	if wanted <= left() && canMap(2*wanted+spareAddresses) {
 		return nil
 	}
-	debug.FreeOSMemory()
+	Collect()
 	if room := left(); wanted > room {
 		return fmt.Errorf("%w: %d bytes of the host's wanted, and the process may take only %d more", ErrOutOfMemory, size, max(room, 0))
 	}
