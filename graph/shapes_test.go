@@ -20,7 +20,6 @@ import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/testing/fakedevice"
 	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
@@ -177,9 +176,7 @@ func sequence(steps, batch int) ir.Array {
 func queuedDevice(t *testing.T, specs ...fakedevice.Spec) *device.Device {
 	fake := fakedevice.New(specs...)
 	fake.Queued = true
-	d := (*device.Device)(devices.Share(fake, nil))
-	t.Cleanup(func() { assert.NoError(t, d.Close()) })
-	return d
+	return testdevice.Of(t, fake)
 }
 
 func TestPaddedCallsGiveTheExactResults(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 	"github.com/volute-ml/volute/onnx"
 	"github.com/volute-ml/volute/onnx/internal/pb"
@@ -23,13 +24,6 @@ func listener(r *rand.Rand) *pb.Graph {
 	return graphOf("x state", "loud next", constant("w", random(r, 1, 24, 4)), constant("r", random(r, 1, 24, 8)), constant("zero", floats(0)),
 		node("y,next = GRU x,w,r,,,state", intAttr("hidden_size", 8)), constant("flat", ints(-1)), node("all = Reshape y,flat"),
 		node("positive = Greater all,zero"), node("kept = Compress all,positive"), node("loud = Sqrt kept"))
-}
-
-func heapBytes() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
 }
 
 func TestManyStreamsMatchOneWithFlatMemory(t *testing.T) {
@@ -76,11 +70,12 @@ func TestManyStreamsMatchOneWithFlatMemory(t *testing.T) {
 		// One caller's working memory is all that a further caller can add.
 		single := dev.Stats().LiveBytes
 		crowd(rounds / 10)
-		before := heapBytes()
+		_, before := modeltest.Held(dev)
 		crowd(rounds)
+		onDevice, onHeap := modeltest.Held(dev)
 		seats := int64(max(runtime.GOMAXPROCS(0), 2))
-		assert.LessOrEqual(t, dev.Stats().LiveBytes, seats*single)
-		assert.Less(t, heapBytes()-before, int64(1<<20))
+		assert.LessOrEqual(t, onDevice, seats*single)
+		assert.Less(t, onHeap-before, int64(1<<20))
 		require.NoError(t, session.Close())
 		assert.Zero(t, dev.Stats().LiveBytes)
 	})
@@ -99,7 +94,8 @@ func TestSignaturesShareTheWeights(t *testing.T) {
 			_, err := session.Run(t.Context(), onnx.Tensors{"x": random(r, batch, width)})
 			require.NoError(t, err)
 		}
-		return heapBytes() + dev.Stats().LiveBytes
+		onDevice, onHeap := modeltest.Held(dev)
+		return onDevice + onHeap
 	}
 	first := held(8, 9)
 	assert.Less(t, held(9, 30)-first, int64(weightBytes))

@@ -15,7 +15,6 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/testing/fakedevice"
 	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
@@ -207,9 +206,7 @@ func TestDropoutWithinLimits(t *testing.T) {
 func openFake(t *testing.T) (*device.Device, *fakedevice.Device) {
 	t.Setenv("VOLUTE_CACHE", t.TempDir())
 	fake := fakedevice.New()
-	d := (*device.Device)(devices.Share(fake, nil))
-	t.Cleanup(func() { assert.NoError(t, d.Close()) })
-	return d, fake
+	return testdevice.Of(t, fake), fake
 }
 
 var untuned = graph.Config{Tuning: autotune.Config{Mode: autotune.Off}}

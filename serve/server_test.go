@@ -43,9 +43,7 @@ var (
 func queued(t *testing.T, each time.Duration) *device.Device {
 	fake := fakedevice.New(fakedevice.Spec{Name: "reference", Trusted: true, Time: each})
 	fake.Queued = true
-	d := (*device.Device)(devices.Share(fake, nil))
-	t.Cleanup(func() { assert.NoError(t, d.Close()) })
-	return d
+	return testdevice.Of(t, fake)
 }
 
 func eachDevice(t *testing.T, f func(t *testing.T, d *device.Device)) {

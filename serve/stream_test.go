@@ -137,8 +137,8 @@ func TestAThousandStreamsMatchEachAloneWithFlatMemory(t *testing.T) {
 	calls := callsAlone(t, kinds, frames)
 	eachDevice(t, func(t *testing.T, d *device.Device) {
 		model, config := listener()
-		server := open(t, d, model, config)
-		var cancelled atomic.Int64
+		var links, cancelled atomic.Int64
+		server := open(t, testdevice.CountingLinks(t, d, &links), model, config)
 		round := func(number int) {
 			together(streams, func(stream int) {
 				c := chaos{server, rand.New(rand.NewPCG(uint64(number), uint64(stream))), &cancelled}
@@ -157,19 +157,18 @@ func TestAThousandStreamsMatchEachAloneWithFlatMemory(t *testing.T) {
 			stream.Close()
 		}
 
-		// A batch of a size that is new takes a program, and perhaps more working memory. Those
-		// sizes are few, so rounds without one must come, and they must take nothing.
+		// A size of batch takes a program for each working memory that it runs in, and may enlarge
+		// that. Both are few, so rounds that link no program must come, and they must take nothing.
 		var steady int
 		var grownOnDevice, grownOnHeap int64
 		goroutines := runtime.NumGoroutine()
 		for number := 0; steady < rounds; number++ {
 			require.Less(t, number, maxRounds, "programs or working memory keep growing")
-			before := server.Stats()
+			linked := links.Load()
 			onDevice, onHeap := modeltest.Held(d)
 			round(number)
 			nowOnDevice, nowOnHeap := modeltest.Held(d)
-			after := server.Stats()
-			if number > 0 && after.Compilations == before.Compilations && after.WorkingBytes <= before.WorkingBytes {
+			if links.Load() == linked {
 				steady++
 				grownOnDevice += nowOnDevice - onDevice
 				grownOnHeap += nowOnHeap - onHeap

@@ -209,9 +209,7 @@ func eachDevice(t *testing.T, f func(t *testing.T, d *device.Device)) {
 	testdevice.Each(t, f)
 	t.Run("queued", func(t *testing.T) {
 		cpu := (*devices.Shared)(testdevice.Open(t, "cpu")).Driver()
-		d := (*device.Device)(devices.Share(queued{cpu}, nil))
-		t.Cleanup(func() { assert.NoError(t, d.Close()) })
-		f(t, d)
+		f(t, testdevice.Of(t, queued{cpu}))
 	})
 }
 

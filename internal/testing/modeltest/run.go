@@ -15,6 +15,7 @@ import (
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/compiler/kernelbench"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
+	"github.com/volute-ml/volute/internal/hostmem"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
 )
@@ -88,8 +89,7 @@ func Sparse(inputs []Input, model func([]*gorgonia.Node) []*gorgonia.Node) func(
 // Held returns the bytes in use on a device, and in Go's heap.
 func Held(d *device.Device) (onDevice, onHeap int64) {
 	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // for what the first one's cleanups let go
+	hostmem.Collect()
 	runtime.ReadMemStats(&stats)
 	return d.Stats().LiveBytes, int64(stats.HeapAlloc)
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"os"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -57,9 +58,29 @@ func IsCPU(d *device.Device) bool { return d.Info().Name == "cpu" }
 func Plain(t testing.TB, name string) *device.Device {
 	t.Helper()
 	whole := (*devices.Shared)(Open(t, name)).Driver()
-	d := (*device.Device)(devices.Share(borrowed{fakedevice.Plain{Device: whole}}, nil))
+	return Of(t, borrowed{fakedevice.Plain{Device: whole}})
+}
+
+// Of returns a driver as a device, until the test ends.
+func Of(t testing.TB, opened driver.Device) *device.Device {
+	d := (*device.Device)(devices.Share(opened, nil))
 	t.Cleanup(func() { assert.NoError(t, d.Close()) })
 	return d
+}
+
+// CountingLinks returns a device that adds one to links for each program that it links on d.
+func CountingLinks(t testing.TB, d *device.Device, links *atomic.Int64) *device.Device {
+	return Of(t, linkCounter{borrowed{(*devices.Shared)(d).Driver()}, links})
+}
+
+type linkCounter struct {
+	driver.Device
+	links *atomic.Int64
+}
+
+func (c linkCounter) Link(steps []driver.Step) (driver.Program, error) {
+	c.links.Add(1)
+	return c.Device.Link(steps)
 }
 
 // Hollow opens a device that counts as a GPU and runs no kernel, to time the host's work alone.
@@ -68,9 +89,7 @@ func Hollow(t testing.TB) *device.Device {
 	fake := fakedevice.New()
 	fake.Queued = true
 	fake.Hollow = true
-	d := (*device.Device)(devices.Share(fake, nil))
-	t.Cleanup(func() { assert.NoError(t, d.Close()) })
-	return d
+	return Of(t, fake)
 }
 
 // borrowed is a device that its owner closes.
