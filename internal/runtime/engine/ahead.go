@@ -104,8 +104,9 @@ func (e *Engine) remember(r request) {
 		return
 	}
 	_ = ir.Try(func() {
-		if form := e.shape(r).form; form.Padded {
-			e.shapes.forms.Add(r.signature, form, form)
+		if t := e.shape(r); t.form.Padded {
+			t.form.standIn = e.findStandIn(r, t)
+			e.shapes.forms.Add(r.signature, t.form, t.form)
 		}
 	})
 }

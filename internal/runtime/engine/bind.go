@@ -105,8 +105,10 @@ func (e *Engine) lookUp(signature string, mode Mode) (choice, bool) {
 	if !found {
 		return choice{}, false
 	}
-	p, found := e.programs.Lookup(form.Key)
-	return choice{p, form}, found
+	if p, found := e.programs.Lookup(form.Key); found {
+		return choice{p, form}, true
+	}
+	return e.lookUpStandIn(form)
 }
 
 // request is a call that has to trace its model.
@@ -152,8 +154,10 @@ func (e *Engine) choose(r request) choice {
 
 // choosePadded acquires a program for a padded form, unless none compiles.
 func (e *Engine) choosePadded(r request, t traced) (choice, bool) {
-	c, found := e.standIn(r, t)
+	t.form.standIn = e.findStandIn(r, t)
+	c, found := e.acquireStandIn(t.form, t.template)
 	if found {
+		e.shapes.forms.Add(r.signature, t.form, t.form)
 		e.compileAside(r, t)
 	}
 	e.traceAhead(r, t)

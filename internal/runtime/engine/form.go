@@ -23,6 +23,7 @@ type Form struct {
 	arguments []ir.Array
 	checks    []pass.InputCheck
 	revisions uint64
+	standIn   *standIn // nil unless one was found when the form was made
 
 	lastCall, streak atomic.Int64
 }
@@ -41,6 +42,16 @@ func (f *Form) input(input int, inputs []ir.Array) ir.Array {
 		return inputs[input]
 	}
 	return f.arguments[input-len(inputs)]
+}
+
+func (f *Form) argumentBytes() (total int) {
+	for _, a := range f.arguments {
+		total += len(a.Data)
+	}
+	if f.standIn != nil {
+		total += f.standIn.argumentBytes()
+	}
+	return total
 }
 
 // A signature is frequent after a streak of so many calls, each at most frequentGap calls
@@ -90,11 +101,7 @@ func (c Forms[V]) Get(signature string) (V, bool) {
 
 // Add keeps a value that holds a form.
 func (c Forms[V]) Add(signature string, f *Form, value V) {
-	total := 0
-	for _, a := range f.arguments {
-		total += len(a.Data)
-	}
-	if total <= smallFormBytes {
+	if f.argumentBytes() <= smallFormBytes {
 		c.small.Add(signature, value)
 	} else {
 		c.large.Add(signature, value)

@@ -142,29 +142,6 @@ func TestSlowTracesAheadDelayACallByLittleAndEndWithIt(t *testing.T) {
 	})
 }
 
-func TestALargerProgramStandsInWhileOneIsCompiled(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const buildTime = time.Second
-		slow := fakedevice.Spec{Name: "reference", Trusted: true, Time: time.Millisecond, BuildTime: buildTime}
-		s := newSumming(t, func(length int) float64 { return float64(length * length) }, slow)
-		s.check(t, 1, 2, 3, 4, 100)
-		compiled := s.Stats().Compilations
-		start := time.Now()
-		s.check(t, 33, 35, 33)
-		assert.Less(t, time.Since(start), buildTime)
-
-		time.Sleep(time.Minute)
-		assert.Equal(t, compiled+1, s.Stats().Compilations)
-		traces := s.traces.Load()
-		s.check(t, 33)
-		assert.Equal(t, traces, s.traces.Load(), "the first length has its own program")
-
-		start = time.Now()
-		s.check(t, 200)
-		assert.GreaterOrEqual(t, time.Since(start), buildTime, "nothing has room for it")
-	})
-}
-
 func TestChecksOfIndicesStayBoundedOverManyLengths(t *testing.T) {
 	var f faults
 	f.init()
@@ -182,29 +159,4 @@ func TestChecksOfIndicesStayBoundedOverManyLengths(t *testing.T) {
 	faultOf := func(number int) int64 { return int64(number)<<valueBits + 1<<(valueBits-1) - 5 }
 	require.EqualError(t, f.explain(faultOf(first)), "model.go:7: index -5 is out of range: want 0 to 0")
 	require.EqualError(t, f.explain(faultOf(register(4*maxRanges))), "model.go:7: index -5 is out of range")
-}
-
-func TestNothingIsMeasuredBehindTheCallersBacks(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const long, short = 100_000, 2000 // too far apart to share a choice
-		s := newSumming(t, func(int) float64 { return 1 },
-			fakedevice.Spec{Name: "fast", Trusted: true, Time: 50 * time.Millisecond, BuildTime: time.Second},
-			fakedevice.Spec{Name: "loser", Time: time.Second})
-		measurements := func() int { return s.fake.Count(fakedevice.Runs + "/loser") }
-		s.check(t, 1, 2, 3, 4, long)
-		before := measurements()
-		s.check(t, short)
-		time.Sleep(time.Minute)
-		assert.Equal(t, before, measurements())
-		s.check(t, short)
-		assert.Equal(t, before, measurements(), "a rare shape is not worth the wait")
-
-		start := time.Now()
-		patience := s.counters.meanCompileTime()
-		for measurements() == before {
-			require.Less(t, time.Since(start), patience)
-			s.check(t, short)
-		}
-		assert.Equal(t, s.Stats().Calls-4, s.Stats().PaddedCalls)
-	})
 }

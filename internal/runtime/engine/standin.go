@@ -17,32 +17,67 @@ import (
 // standInTries bounds the templates that one call is fitted to.
 const standInTries = 3
 
-// standIn acquires a program that can serve a padded request while its own is missing.
-func (e *Engine) standIn(r request, t traced) (choice, bool) {
-	if !e.info.Queued || r.mode != Adaptive || e.assigns(t.exact) || e.isCompiled(t.form.Key) {
-		return choice{}, false
-	}
-	// A caller must wait for tuning. That is put off until stand-ins have cost as much, which for
-	// rare shapes they never do.
-	if t.template.unmeasured.Load() && time.Duration(t.template.stoodIn.Load()) >= e.counters.meanCompileTime() {
-		return choice{}, false
+// standIn is how a signature runs on a larger program.
+type standIn struct {
+	*Form
+	template string // the signature of the template whose program is missing
+}
+
+// findStandIn fits a padded request, whose own program is missing, to a larger one. It returns
+// nil if none can serve.
+func (e *Engine) findStandIn(r request, t traced) *standIn {
+	if !e.info.Queued || r.mode != Adaptive || e.assigns(t.exact) || e.isCompiled(t.form.Key) || e.isTuningDue(t.template) {
+		return nil
 	}
 	tries := 0
 	for _, larger := range e.shapes.covering(r) {
 		if !e.runsSoonerThanCompiling(larger.precedent.Load().form.Key) {
 			continue
 		}
-		if form, _ := larger.fit(t); form != nil {
-			if p, found := e.programs.Lookup(form.Key); found {
-				t.template.stoodIn.Add(p.took.Load())
-				return choice{p, form}, true
-			}
+		if form, _ := larger.fit(t); form != nil && e.isCompiled(form.Key) {
+			return &standIn{form, t.template.signature}
 		}
 		if tries++; tries == standInTries {
 			break
 		}
 	}
-	return choice{}, false
+	return nil
+}
+
+// isTuningDue reports whether stand-ins have cost a template as much as the wait for its tuning
+// will. For rare shapes they never do.
+func (e *Engine) isTuningDue(t *template) bool {
+	return t.unmeasured.Load() && time.Duration(t.stoodIn.Load()) >= e.counters.meanCompileTime()
+}
+
+// acquireStandIn acquires the program of a form's stand-in, for one run in a template's place.
+func (e *Engine) acquireStandIn(form *Form, t *template) (choice, bool) {
+	if form.standIn == nil {
+		return choice{}, false
+	}
+	p, found := e.programs.Lookup(form.standIn.Key)
+	if found {
+		t.stoodIn.Add(p.took.Load())
+	}
+	return choice{p, form.standIn.Form}, found
+}
+
+// lookUpStandIn is [Engine.acquireStandIn] for a signature that has been traced before. It fails
+// if there is something to do towards the form's own program, for which it must be traced again.
+func (e *Engine) lookUpStandIn(form *Form) (choice, bool) {
+	if form.standIn == nil {
+		return choice{}, false
+	}
+	t, found := e.shapes.templates.Get(form.standIn.template)
+	if !found || t.Template == nil || e.isTuningDue(t) || e.shapes.canCompileAside(form, t) {
+		return choice{}, false
+	}
+	return e.acquireStandIn(form, t)
+}
+
+func (s *shapes) canCompileAside(form *Form, t *template) bool {
+	_, begun := s.compiling.Load(form.Key)
+	return !begun && !t.unmeasured.Load() && len(s.idleCores) < cap(s.idleCores)
 }
 
 // covering returns the templates that have served and have room for a request, the smallest first.
