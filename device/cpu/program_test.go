@@ -178,7 +178,8 @@ func TestProgramsRunAtOnceWithoutAllocating(t *testing.T) {
 		}
 		runners.Wait()
 
-		assert.Zero(t, testing.AllocsPerRun(3, func() { _, err = programs[0].Time(1) }), c.Name)
+		const runs = 20 // more than the runtime's own allocations meanwhile, which count too
+		assert.Zero(t, testing.AllocsPerRun(runs, func() { _, err = programs[0].Time(1) }), c.Name)
 		require.NoError(t, err)
 		alone, err := rigs[0].Results()
 		require.NoError(t, err)

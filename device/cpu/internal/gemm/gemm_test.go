@@ -129,5 +129,5 @@ func TestMulAllocatesNothing(t *testing.T) {
 	e, r := New[float32](slices.Max(isa.Supported())), rand.New(rand.NewPCG(1, 2))
 	c, a, b := operand[float32](r, 20, 30, false), operand[float32](r, 20, 9, true), operand[float32](r, 9, 30, true)
 	scratch := make([]float32, e.ScratchLen())
-	require.Zero(t, testing.AllocsPerRun(3, func() { e.Mul(c, a, b, Epilogue[float32]{}, scratch) }))
+	require.Zero(t, testing.AllocsPerRun(100, func() { e.Mul(c, a, b, Epilogue[float32]{}, scratch) }))
 }
