@@ -296,6 +296,23 @@ func BenchmarkGRUStreams(b *testing.B) {
 	})
 }
 
+// BenchmarkBriefCallers gives each request a goroutine of its own, as net/http does each
+// connection. Run it with -cpu 1 too.
+func BenchmarkBriefCallers(b *testing.B) {
+	const bursts = 40
+	onEachDevice(b, func(b *testing.B, s *setup) {
+		frame, state := s.normal(1, 1, frameFeatures), s.normal(streamLayers, 1, streamWidth)
+		server := served(b, s, gruStep(s.module), []serve.State{{Input: 1, Output: 1, Initial: state}}, frame)
+		burst := func(int) error {
+			load(b, server, frame, streams, 1, 0)
+			return nil
+		}
+		b.ReportMetric(meanTime(b, bursts, burst, func() error { return nil }), "burst-ms")
+		stats := server.Stats()
+		b.ReportMetric(float64(stats.Requests)/float64(stats.Calls), "rows/batch")
+	})
+}
+
 // BenchmarkSileroStreams finds how many streams get a frame's result, 99 times in 100, before
 // their next frame is due. Its peer is ort_streams.py.
 func BenchmarkSileroStreams(b *testing.B) {

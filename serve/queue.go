@@ -23,6 +23,7 @@ type queue struct {
 	expected int           // how many callers were about when the last batch ended
 	ended    time.Time     // when that was
 	took     time.Duration // how long it ran
+	yielded  time.Time     // when a lone caller last let others come
 	rows     []*engine.Row
 }
 
@@ -81,6 +82,7 @@ func (g *group) runAlone(ctx context.Context, r *request) bool {
 		g.length.Add(1)
 		return false
 	}
+	g.letOthersCome(r.arrived)
 	g.run(p, []*request{r})
 	p.Release()
 	g.server.counters.pending.Add(-1)
@@ -88,6 +90,15 @@ func (g *group) runAlone(ctx context.Context, r *request) bool {
 		go g.work()
 	}
 	return true
+}
+
+// letOthersCome yields now and then if requests follow each other closely on a single core. There
+// nobody can come while one runs, so each of a crowd would take itself to be alone.
+func (g *group) letOthersCome(now time.Time) {
+	if now.Sub(g.ended) < crowdMemory && now.Sub(g.yielded) > crowdMemory && runtime.GOMAXPROCS(0) == 1 {
+		runtime.Gosched()
+		g.yielded = time.Now()
+	}
 }
 
 // withdraw ends a request if it is still waiting.

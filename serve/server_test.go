@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -271,6 +272,23 @@ func TestALoneCallerWaitsForNobody(t *testing.T) {
 			assert.Equal(t, slowKernel, time.Since(start))
 		}
 	})
+}
+
+func TestBriefCallersShareBatchesOnOneCore(t *testing.T) {
+	const callers = 1000
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	server := open(t, testdevice.Open(t, "cpu"), ops.Neg, serve.Config{})
+	ends := []tensor.Tensor{vector[float32](0)}
+	require.NoError(t, server.Warm(t.Context(), ends, ends))
+	_, err := server.Call(t.Context(), ends...)
+	require.NoError(t, err)
+
+	together(callers, func(caller int) {
+		if outputs, err := server.Call(t.Context(), vector(float32(caller))); assert.NoError(t, err) {
+			assert.Equal(t, []float64{-float64(caller)}, modeltest.Arrays(t, outputs...)[0].Floats())
+		}
+	})
+	assert.Less(t, server.Stats().Calls, int64(callers/2))
 }
 
 func TestEachRequestDrawsItsOwnRandomNumbers(t *testing.T) {
