@@ -53,7 +53,9 @@ func (l *loop) links(k *Kernel) []bool {
 			return nil
 		}
 		links[i] = true
-		count++
+		if !l.selectsRows(&n, forms[i], forms[n.Args[0]]) { // which is only a copy without a chain
+			count++
+		}
 	}
 	if count < minLinks || l.rows*l.cols < smallTile {
 		return nil

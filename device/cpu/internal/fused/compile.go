@@ -166,9 +166,14 @@ func (c *compiler) evaluate(i int, results []value) value {
 	for _, arg := range n.args() {
 		shape.form |= c.values[arg].form
 	}
+	selectsRows := c.selectsRows(n, shape.form, c.values[n.Args[0]].form)
 	args := make([]value, len(n.args()))
 	for j, arg := range n.args() {
-		args[j] = c.operand(arg, shape.form)
+		if selectsRows {
+			args[j] = c.operand(arg, c.values[arg].form)
+		} else {
+			args[j] = c.operand(arg, shape.form)
+		}
 		shape.moving = shape.moving || args[j].moving
 	}
 	shape.dtype = n.DType
@@ -185,7 +190,22 @@ func (c *compiler) evaluate(i int, results []value) value {
 		apply = c.kernel.vec.Map(n.Fn, args[0].dtype)
 	}
 	dst := c.destination(i, shape, results)
-	return c.apply(dst.section(), apply, dst, args...)
+	switch {
+	case selectsRows:
+		return c.selectRows(dst, args)
+	case n.Fn == ir.Select && args[condition].form == dst.form && c.overwrites(i, n.Args[whereTrue]):
+		return c.selectInPlace(apply, dst, args)
+	default:
+		return c.apply(dst.section(), apply, dst, args...)
+	}
+}
+
+// overwrites reports whether a node is stored over what another loads.
+func (c *compiler) overwrites(node, other int) bool {
+	load := &c.nodes[other]
+	return load.Fn == ir.Load && slices.ContainsFunc(c.Stores, func(s ir.Store) bool {
+		return s.Register == node && c.overlap(load.Access, s.Access)
+	})
 }
 
 // destination returns the result that a node can be computed straight into, or

@@ -7,10 +7,14 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// This file holds the four kinds of step. Each function adds one and returns its
-// destination.
+// This file holds the kinds of step. Each method adds one and returns its destination.
 
 func (c *compiler) apply(when section, kernel vec.Map, dst value, args ...value) value {
+	c.steps[when] = append(c.steps[when], mapping(kernel, dst, args))
+	return dst
+}
+
+func mapping(kernel vec.Map, dst value, args []value) step {
 	s := step{apply: kernel, dst: dst.slot, form: dst.form}
 	for i, arg := range args {
 		s.args[i] = arg.slot
@@ -18,7 +22,14 @@ func (c *compiler) apply(when section, kernel vec.Map, dst value, args ...value)
 			s.scalars |= 1 << i
 		}
 	}
-	c.steps[when] = append(c.steps[when], s)
+	return s
+}
+
+// reading adds a step that computes dst from several values.
+func (c *compiler) reading(dst value, args []value, run func(*frame)) value {
+	s := mapping(nil, dst, args)
+	s.other = run
+	c.steps[dst.section()] = append(c.steps[dst.section()], s)
 	return dst
 }
 

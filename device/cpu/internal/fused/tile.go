@@ -117,10 +117,12 @@ func (l *loop) chooseTile(computing int) {
 	budget := unbufferedTileElements
 	var accesses []ir.Access
 	for _, n := range l.nodes {
-		if n.Fn == ir.Load {
-			accesses = append(accesses, n.Access)
-		} else if n.Fn != ir.Const {
+		switch {
+		case n.Fn == ir.Const:
+		case n.Fn != ir.Load:
 			budget = computing
+		case n.DType != ir.Bool || n.Access.Strides[l.colAxis] != 0: // a mask of rows suits any tile
+			accesses = append(accesses, n.Access)
 		}
 	}
 	if l.Reduced != nil {

@@ -12,6 +12,9 @@ type Grid struct {
 	Row, Col int
 }
 
+// From returns the grid without the rows before one.
+func (g Grid) From(row int) Grid { return Grid{unsafe.Add(g.At, row*g.Row), g.Row, g.Col} }
+
 func (g Grid) transposed() Grid { return Grid{g.At, g.Col, g.Row} }
 
 const (
