@@ -36,6 +36,18 @@ func TestOnCoresAGateIsComputedOnlyInItsLoop(t *testing.T) {
 	assert.Zero(t, outsideLoops(known("sru"), pass.Options{OnCores: true}, isSigmoid))
 }
 
+func TestOnCoresAnExpandedStateIsStoredOnceEachWay(t *testing.T) {
+	size := cells.Size{Steps: 12, Batch: 3, Input: 5, Hidden: 64}
+	var stored []int
+	for _, n := range ir.Sorted(pass.Optimize(known("mamba").Scanned(size, 1).Roots, pass.Options{OnCores: true})...) {
+		if _, isLoop := n.Op.(ir.FusedScan); isLoop {
+			isSmall := func(v *ir.Value) bool { return v.Shape.Size() < size.Steps*n.In[0].Shape.Size() }
+			stored = append(stored, len(slices.DeleteFunc(slices.Clone(n.Out), isSmall)))
+		}
+	}
+	assert.Equal(t, []int{1, 1}, stored)
+}
+
 func TestAScanInChunksMultipliesItsInputOnce(t *testing.T) {
 	defer func(bytes int) { grad.ChunkBytes = bytes }(grad.ChunkBytes)
 	grad.ChunkBytes = 1

@@ -91,11 +91,12 @@ func (t *trimmer) keptReductions(idle []*ir.Node) map[*ir.Node]bool {
 		left := countRows(kept, n)
 		costsLittle := left == rows || left*slightRowLoss >= all || left*maxRowLoss >= all && left >= manyRows
 		leavesMatrices := n.Out[0].Shape.Size() > left && t.fitsBlocks(left) && (left*maxRowLoss >= all || left >= manyMatrices)
+		storesState := slices.ContainsFunc(n.In, func(v *ir.Value) bool { return v != nil && v.Shape.Size() >= t.state.Size() })
 		if costsLittle || leavesMatrices {
 			kept[n] = true
 			rows = left
-		} else if slices.ContainsFunc(n.In, func(v *ir.Value) bool { return v != nil && v.Shape.Size() >= t.state.Size() }) {
-			return nil // so much is stored for this one that the rest are not worth any rows
+		} else if storesState && !t.onCores {
+			return nil // so much is stored for this one that the rest are not worth any of a GPU's rows
 		}
 	}
 	return kept

@@ -91,28 +91,30 @@ func (t *trimmer) holdBack() {
 
 // keepGates counts as recurrent the costly values that the loop computes from its sequences, so
 // that it yields what follows from them too. That would otherwise be another pass over memory,
-// which computed them again. It leaves alone a state that expands its inputs, since what follows
-// from that is cheaper to compute than to store.
+// which computed them again. It leaves alone a value that expands the sequences that it is made of,
+// since what follows from that is cheaper to compute than to store.
 func (t *trimmer) keepGates() {
-	largest := 0
-	for _, v := range t.Body.In[t.Carried:t.Shared()] {
-		largest = max(largest, v.Shape.Size())
-	}
-	if largest < t.state.Size() {
-		return
-	}
 	var fed []*ir.Value
 	for _, v := range t.Body.Out[:t.Carried] {
 		if t.feeds[v] {
 			fed = append(fed, v)
 		}
 	}
+	read := t.sequences(fed)
 	early := map[*ir.Node]bool{}
-	for _, n := range ir.Sorted(t.sequences(fed)...) {
+	for _, n := range ir.Sorted(read...) {
 		early[n] = true
 	}
+	wide := map[*ir.Value]bool{} // whether a value is made of a sequence that is as large as the state
+	for _, v := range read {
+		wide[v] = v.Shape.Size() >= t.state.Size()
+	}
 	for _, n := range ir.Sorted(fed...) {
-		if v := n.Out[0]; !early[n] && t.isCostly(v) && v.Shape.Size() == t.state.Size() {
+		v := n.Out[0]
+		if _, isRead := wide[v]; !isRead {
+			wide[v] = slices.ContainsFunc(n.In, func(operand *ir.Value) bool { return wide[operand] })
+		}
+		if !early[n] && wide[v] && t.isCostly(v) && v.Shape.Size() == t.state.Size() {
 			t.paces[v] = ir.Recurrent
 		}
 	}
