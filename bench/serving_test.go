@@ -297,7 +297,7 @@ func BenchmarkGRUStreams(b *testing.B) {
 }
 
 // BenchmarkBriefCallers gives each request a goroutine of its own, as net/http does each
-// connection. Run it with -cpu 1 too.
+// connection. Run it with GOMAXPROCS=1 too.
 func BenchmarkBriefCallers(b *testing.B) {
 	const bursts = 40
 	onEachDevice(b, func(b *testing.B, s *setup) {
