@@ -10,6 +10,7 @@ import (
 	"github.com/volute-ml/volute/device/opencl/internal/cl"
 	"github.com/volute-ml/volute/internal/compiler/pass"
 	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/testing/cells"
 	"github.com/volute-ml/volute/internal/testing/conformance"
 )
 
@@ -60,4 +61,16 @@ func TestOtherStacksHaveAScanForEachLayer(t *testing.T) {
 		change(&r)
 		assert.Len(t, scansOfStack(largeGPU(), r), 2, name)
 	}
+}
+
+func TestAScanOfTheUsersIsFusedAsItIs(t *testing.T) {
+	d := largeGPU()
+	model := cells.Known[0].Scanned(cells.Size{Steps: 5, Batch: 2, Input: 3, Hidden: 8}, 1)
+	loops := 0
+	for _, n := range ir.Sorted(pass.Optimize(model.Roots, pass.Options{Supports: d.Supports, Arranger: d})...) {
+		if _, isLoop := n.Op.(ir.FusedScan); isLoop {
+			loops++
+		}
+	}
+	assert.Equal(t, 2, loops, "one each way")
 }
