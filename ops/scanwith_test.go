@@ -240,7 +240,7 @@ func checkLengthsFuse(t *testing.T, d *device.Device) {
 func TestScansThatStopFuse(t *testing.T) { testdevice.Each(t, checkStopsFuse) }
 
 func checkStopsFuse(t *testing.T, d *device.Device) {
-	if strings.HasPrefix(d.Info().Name, "opencl") {
+	if testdevice.IsOpenCL(d) {
 		t.Skip("it has no such kernel")
 	}
 	firstIsDone := func(states nodes) node { return ops.Less(ops.Index(states[1], 0, 0), ops.Full(states[1], 1)) }

@@ -82,6 +82,10 @@ func TestRanksGiveTheWeightsOfOneProcess(t *testing.T) {
 				testdevice.Each(t, func(t *testing.T, d *device.Device) {
 					alone := program{Job: c.job}
 					together := program{Job: c.job, Device: strings.TrimSuffix(d.Info().Name, ":0")}
+					if testdevice.IsOpenCL(d) {
+						assert.Contains(t, fail(t, l.command(t, c.ranks, &together)), "cannot train together with other processes")
+						return
+					}
 					want, output := succeed(t, alone.command(t)), succeed(t, l.command(t, c.ranks, &together))
 					t.Logf("the weights differ by at most %.2g", near(t, alone.agreed(t, 1), together.agreed(t, c.ranks), c.tolerance))
 					for rank := range c.ranks {

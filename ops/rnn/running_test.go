@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -47,18 +48,22 @@ func TestLongSequences(t *testing.T) {
 	})
 }
 
-// candidates returns the names of the kernels that can run a model's recurrent task.
+// candidates returns the kernels that can run a model's recurrent task, as entries of [autotune.Config.Force].
 func candidates(t *testing.T, d *device.Device, model func(nodes) nodes, data []ir.Array) (names []string) {
 	prepared, err := modeltest.Compile(t, d, model, graph.Config{}).Prepare(t.Context(), modeltest.Tensors(data...)...)
 	require.NoError(t, err)
 	defer prepared.Close()
 	report, err := prepared.Report()
 	require.NoError(t, err)
-	choice := report.Choices[slices.IndexFunc(report.Choices, func(c autotune.Choice) bool { return c.Op[:4] == "LSTM" })]
+	op := "LSTM"
+	if testdevice.IsOpenCL(d) { // which runs the composed form
+		op = "FusedScan"
+	}
+	choice := report.Choices[slices.IndexFunc(report.Choices, func(c autotune.Choice) bool { return strings.HasPrefix(c.Op, op) })]
 	for _, trial := range choice.Trials {
 		assert.NotContains(t, trial.Refusal, "faulty")
 		if trial.Time > 0 || trial.Name == choice.Winner {
-			names = append(names, trial.Name)
+			names = append(names, op+":"+trial.Name)
 		}
 	}
 	return names
@@ -73,7 +78,7 @@ func TestNewLengthsAtEveryRun(t *testing.T) {
 			in[inputLengths] = lengths(4, 4)
 			stack := withGradients(c, in)
 			for _, name := range candidates(t, d, stack, modeltest.Draw("", in...)) {
-				f := modeltest.Compile(t, d, stack, graph.Config{Tuning: autotune.Config{Force: []string{"LSTM:" + name}}})
+				f := modeltest.Compile(t, d, stack, graph.Config{Tuning: autotune.Config{Force: []string{name}}})
 				for _, rows := range [][]float64{{4, 4}, {4, 2}, {1, 3}, {0, 4}} {
 					in[inputLengths] = lengths(rows...)
 					data := modeltest.Draw(fmt.Sprint(rows), in...)
@@ -244,7 +249,7 @@ func TestManyLengthsShareOneDescriptor(t *testing.T) {
 		deviceNow, heapNow := modeltest.Held(d)
 		assert.LessOrEqual(t, deviceNow, onDevice)
 		assert.Less(t, heapNow, onHeap+1<<20)
-		if counters := d.Stats().Counters; !testdevice.IsCPU(d) {
+		if counters := d.Stats().Counters; !testdevice.IsCPU(d) && !testdevice.IsOpenCL(d) {
 			assert.EqualValues(t, 1, counters["RNN descriptors built"])
 			assert.LessOrEqual(t, counters["graphs alive"], int64(8))
 		}

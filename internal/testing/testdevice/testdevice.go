@@ -4,6 +4,7 @@ package testdevice
 import (
 	"cmp"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -52,6 +53,9 @@ func Each(t *testing.T, f func(t *testing.T, d *device.Device)) {
 
 // IsCPU reports whether d is the CPU.
 func IsCPU(d *device.Device) bool { return d.Info().Name == "cpu" }
+
+// IsOpenCL reports whether d is one of OpenCL's devices.
+func IsOpenCL(d *device.Device) bool { return strings.HasPrefix(d.Info().Name, "opencl") }
 
 // Plain opens a device as [Open] does, but with only the kernels that every device
 // must have. All other ops run on it in their composed forms.
