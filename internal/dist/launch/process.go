@@ -3,9 +3,6 @@ package launch
 import (
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
-	"strconv"
 	"strings"
 	"sync"
 )
@@ -64,25 +61,4 @@ func isInteractive(task int) bool {
 	shell := Process(task)
 	input, _ := os.Readlink(shell.path("fd/0"))
 	return strings.HasPrefix(input, "/dev/pts/") && shell.status().group != Process(os.Getpid()).status().group
-}
-
-// parentsOfRanks names the daemons that have a child for each rank on their machine.
-var parentsOfRanks = []string{"mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "hydra_pmi_proxy", "slurmstepd"}
-
-// NeighbourEnded reports whether a rank on this machine is known to be missing.
-func NeighbourEnded() bool {
-	daemon := Daemon()
-	name := strings.TrimSpace(daemon.read("comm"))
-	if !slices.Contains(parentsOfRanks, name) {
-		return false
-	}
-	children := 0
-	folders, _ := filepath.Glob("/proc/[0-9]*")
-	for _, folder := range folders {
-		number, _ := strconv.Atoi(filepath.Base(folder))
-		if Process(number).status().parent == daemon {
-			children++
-		}
-	}
-	return children < Here().LocalSize
 }

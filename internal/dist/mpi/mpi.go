@@ -72,29 +72,21 @@ const startLimit = 30 * time.Minute
 // job wait for ever for a process that ended before it called [Init]. Once this one
 // ends too, having called it, they end the whole job.
 func await(started <-chan error) error {
-	const (
-		lookEvery = 500 * time.Millisecond
-		looks     = 6 // a launcher takes a moment to start all of a machine's ranks
-	)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	ctx, cancel := context.WithTimeoutCause(ctx, startLimit, fmt.Errorf("%v have passed", startLimit))
 	defer cancel()
-	ticks := time.Tick(lookEvery)
-	for missed := 0; missed < looks; {
-		select {
-		case err := <-started:
-			return err
-		case <-ctx.Done():
-			return fmt.Errorf("not all have joined, so one may have failed: %w", context.Cause(ctx))
-		case <-ticks:
-			missed++
-			if !launch.NeighbourEnded() {
-				missed = 0
-			}
+	missing := make(chan bool, 1)
+	go func() { missing <- launch.AwaitEndOfNeighbour(ctx) }()
+	select {
+	case err := <-started:
+		return err
+	case ended := <-missing:
+		if ended {
+			return errors.New("one on this machine ended before it joined; see its messages")
 		}
+		return fmt.Errorf("not all have joined, so one may have failed: %w", context.Cause(ctx))
 	}
-	return errors.New("one on this machine ended before it joined; see its messages")
 }
 
 var (

@@ -8,8 +8,10 @@
 package ranks
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"unsafe"
 
@@ -26,8 +28,10 @@ type World struct {
 	// over, once set, is why there will be no more meetings.
 	over error
 	// orderly says that all ranks know it is over, and so will finalize.
-	orderly   bool
-	say, hear minutes
+	orderly bool
+	// stopWatching lets the other ranks end without ending this one.
+	stopWatching context.CancelFunc
+	say, hear    minutes
 }
 
 var job struct {
@@ -83,7 +87,22 @@ func connect(place launch.Place) (*World, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &World{mpi: joined, place: place}, nil
+	watching, stop := context.WithCancel(context.Background())
+	if place.Launcher == launch.Hydra {
+		go endWithNeighbour(watching, place.Rank)
+	}
+	return &World{mpi: joined, place: place, stopWatching: stop}, nil
+}
+
+// endWithNeighbour makes up for Hydra, which ends a job only when it sees a rank's
+// socket close. It misses that if it has reaped the rank first, or if a child of the
+// rank holds the socket. A collective cannot be interrupted, so this process exits,
+// as Hydra would have made it, and Hydra then ends the rest.
+func endWithNeighbour(ctx context.Context, rank int) {
+	if launch.AwaitEndOfNeighbour(ctx) {
+		fmt.Fprintf(os.Stderr, "volute: rank %d ends, since another rank on its machine has ended without closing its device\n", rank)
+		os.Exit(1)
+	}
 }
 
 // Leave ends this process's part in the job, if it has joined one.
@@ -95,6 +114,7 @@ func Leave() error {
 		return nil
 	}
 	_ = w.Agree(leaving, nil) // it is the ranks that wanted to go on that have an error
+	w.stopWatching()
 	job.world, job.err = nil, errors.New("the job ended when its last device was closed; keep one open until all training is done")
 	if w.over != nil && !w.orderly {
 		return nil // the others may be stuck, and the launcher ends them if this one does not finalize
@@ -175,6 +195,7 @@ func (w *World) Meet(purpose Purpose, votes Votes, failure error) (Votes, error)
 	if first, last := Purpose(-w.hear.negatedPurpose), Purpose(w.hear.purpose); first != last {
 		w.over = fmt.Errorf("one rank is %v while another is %v; one has failed, or they do not make the same calls", first, last)
 		w.orderly = true
+		w.stopWatching()
 	}
 	if w.hear.failed == 0 {
 		return w.hear.votes, w.over

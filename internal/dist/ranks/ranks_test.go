@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -51,8 +52,16 @@ func play(role string) error {
 	if role == "abandoning" && told.Rank == 1 {
 		return nil
 	}
-	if role == "failing" && told.Rank == 1 {
+	if role == "outlived" {
+		if err := startChildOfRankOne(w); err != nil {
+			return err
+		}
+	}
+	if (role == "failing" || role == "outlived") && told.Rank == 1 {
 		return errors.New("rank 1 has failed")
+	}
+	if role == "lingering" && told.Rank == 1 {
+		time.Sleep(longWait)
 	}
 	own := make([]float32, 3<<20+5) // more than one exchange takes
 	for i := range own {
@@ -71,12 +80,38 @@ func play(role string) error {
 		}
 	}
 	fmt.Printf("rank %d of %d, local %d of %d\n", place.Rank, place.Size, place.LocalRank, place.LocalSize)
-	if err := Leave(); err != nil || role != "returning" {
+	if err := Leave(); err != nil {
 		return err
 	}
-	_, err = Join()
-	fmt.Println(err)
+	switch {
+	case role == "returning":
+		_, err = Join()
+		fmt.Println(err)
+	case role == "lingering" && told.Rank == 0:
+		time.Sleep(longWait)
+	}
 	return nil
+}
+
+// longWait is longer than a rank may be missing.
+const longWait = 4 * time.Second
+
+// startChildOfRankOne starts a process that lives as long as rank 0, and that
+// inherits rank 1's socket to the launcher.
+func startChildOfRankOne(w *World) error {
+	var pipe [2]int
+	if err := syscall.Pipe2(pipe[:], syscall.O_CLOEXEC); err != nil {
+		return err
+	}
+	pipeOfRankZero, err := w.Text(fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), pipe[0]), 0)
+	if err != nil || w.Rank() != 1 {
+		return err
+	}
+	child := exec.Command("cat")
+	if child.Stdin, err = os.Open(pipeOfRankZero); err != nil {
+		return err
+	}
+	return child.Start()
 }
 
 // run fails the test if the command does not end by itself.
@@ -127,6 +162,17 @@ func TestARankThatEndsEarlyLeavesNoneWaiting(t *testing.T) {
 	}
 	// Where a rank that has joined exits with 0, MPICH's own status depends on which process it reaps first.
 	eachJob(t, "abandoning", func(output string, _ error) { assert.NotContains(t, output, "rank 0 of") })
+}
+
+func TestAJobEndsThoughItsLauncherMissesARanksEnd(t *testing.T) {
+	eachJob(t, "outlived", func(output string, err error) {
+		require.Error(t, err, output)
+		assert.Contains(t, output, "rank 1 has failed")
+	})
+}
+
+func TestARankMayWaitForAnotherAndOutliveIt(t *testing.T) {
+	eachJob(t, "lingering", func(output string, err error) { require.NoError(t, err, output) })
 }
 
 func TestARankOfAJobOfUnknownSizeDoesNotGoOnAlone(t *testing.T) {
