@@ -14,10 +14,8 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/testing/fakedevice"
 	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/onnxtest"
@@ -126,9 +124,7 @@ func reportOnFake(t *testing.T, model *onnx.Model, inputs onnx.Tensors) graph.Re
 	want, err := onCPU.Run(t.Context(), inputs)
 	require.NoError(t, err)
 
-	fake := (*device.Device)(devices.Share(fakedevice.New(), nil))
-	defer fake.Close()
-	session, err := model.Open(fake, untuned)
+	session, err := model.Open(testdevice.Of(t, fakedevice.New()), untuned)
 	require.NoError(t, err)
 	defer session.Close()
 	expect(t, session, inputs, want)

@@ -16,7 +16,6 @@ import (
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/testing/fakedevice"
 	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
@@ -72,8 +71,7 @@ func TestStagesTracedAheadGiveTheExactResults(t *testing.T) {
 	model := averagedGRU(t, r)
 	fake := fakedevice.New()
 	fake.Queued = true
-	dev := (*device.Device)(devices.Share(fake, nil))
-	defer dev.Close()
+	dev := testdevice.Of(t, fake)
 	session, exact := sessionOn(t, dev, model, notTuned), exactSession(t, model)
 	for _, steps := range r.Perm(60) {
 		inputs := onnx.Tensors{"x": random(r, 9+steps, 2, 4)}

@@ -2,7 +2,6 @@ package serve_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"runtime"
@@ -21,7 +20,6 @@ import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/ir"
-	"github.com/volute-ml/volute/internal/runtime/devices"
 	"github.com/volute-ml/volute/internal/testing/fakedevice"
 	"github.com/volute-ml/volute/internal/testing/modeltest"
 	"github.com/volute-ml/volute/internal/testing/testdevice"
@@ -366,7 +364,7 @@ func TestAGPUTunesFewSizesOfBatch(t *testing.T) {
 			fakedevice.Spec{Name: "slow", Time: time.Second / 100, Fail: note},
 		)
 		fake.Queued = true
-		d := (*device.Device)(devices.Share(fake, nil))
+		d := testdevice.Of(t, fake)
 		const width = 40
 		weights := graph.NewParameter("weights", floats(0, width, width))
 		model := func(x *gorgonia.Node) *gorgonia.Node { return ops.MatMul(x, weights.Node(x.Graph())) }
@@ -377,7 +375,7 @@ func TestAGPUTunesFewSizesOfBatch(t *testing.T) {
 		require.NoError(t, server.Warm(t.Context(), request, request))
 		assert.Equal(t, map[int]bool{1: true, 16: true, 128: true}, measured)
 		assert.EqualValues(t, 14, server.Stats().Compilations)
-		require.NoError(t, errors.Join(server.Close(), d.Close()))
+		require.NoError(t, server.Close())
 	})
 }
 
