@@ -98,7 +98,8 @@ for name in sys.argv[2:]:
         narrow = dict(per_channel=True, reduce_range=True)  # or ONNX Runtime's products saturate on some processors
         quantization.quantize_static(files["float"], files["qdq"], Samples(x), **narrow)
         quantization.quantize_static(files["float"], files["qoperator"], Samples(x), QuantFormat.QOperator, activation_type=QuantType.QUInt8, **narrow)
-        quantization.quantize_dynamic(files["float"], files["dynamic"], weight_type=QuantType.QUInt8)
+        # Unsigned weights cannot saturate, but an LSTM's are signed whatever type is asked for.
+        quantization.quantize_dynamic(files["float"], files["dynamic"], weight_type=QuantType.QUInt8, reduce_range=name == "lstm")
         for kind in "float", "qdq", "dynamic":
             files[kind + "_optimized"] = Path(scratch, kind + "_optimized.onnx")
             optimize(files[kind], files[kind + "_optimized"])
