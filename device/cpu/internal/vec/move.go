@@ -46,6 +46,8 @@ func (k *Kernels) Move(size int, dst, src Grid, rows, cols int) {
 			Dst: unsafe.Slice((*float32)(dst.At), (rows-1)*dst.Row/word+cols),
 			Src: unsafe.Slice((*float32)(src.At), (cols-1)*src.Col/word+rows),
 		})
+	case size == 1 && src.Row == 1 && min(rows, cols) >= byteSquare:
+		transposeBytes(dst, src, rows, cols)
 	default:
 		moveElements(size, dst, src, rows, cols)
 	}
