@@ -177,6 +177,24 @@ func TestConvolutionsOfManyBlocks(t *testing.T) {
 	})
 }
 
+// The filters are heavy and the images small, so that leaving out the padding pays.
+func TestZonesOfAnyPadding(t *testing.T) {
+	eachLevel(t, func(t *testing.T, s *conformance.Suite) {
+		r := rand.New(rand.NewPCG(s.Seed, 0))
+		for _, image := range [][]int{{90}, {70}, {9, 11}, {10, 8}, {8, 8}, {4, 5, 6}} {
+			c := layer(2, image, 128, 96, 3, 1, 1+r.IntN(2))
+			c.Residual = r.IntN(2) == 0
+			for i, extent := range image {
+				c.Stride[i] = 1 + r.IntN(2)
+				c.Dilation[i] = extent/3 + r.IntN(extent/2)
+				c.Before[i] = c.Dilation[i] + r.IntN(2*c.Dilation[i])
+				c.After[i] = c.Dilation[i]
+			}
+			checkAllThree(t, s, c)
+		}
+	})
+}
+
 func BenchmarkConv(b *testing.B) {
 	d := openForBenchmark(b)
 	square := func(side int) []int { return []int{side, side} }

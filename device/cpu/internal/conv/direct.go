@@ -25,9 +25,12 @@ func planDirect[T Float](f packer[T], shuffle *micro.Shuffle) Filtering[T] {
 	d := &direct[T]{packer: f, shuffle: shuffle}
 	row := 0
 	for _, p := range d.passes {
-		plan := d.plan(p, d.Whole)
-		plan.segments = d.segments(&plan, row)
-		d.plans, row = append(d.plans, plan), row+len(p.taps)*d.depth
+		for _, zone := range p.zones(d.depth * d.groups * d.Whole(d.width)) {
+			plan := d.plan(zone, d.Whole)
+			plan.segments = d.segments(&plan, row)
+			d.plans = append(d.plans, plan)
+		}
+		row += len(p.taps) * d.depth
 	}
 	return d
 }
@@ -48,6 +51,9 @@ type segment struct {
 	runs       []int
 }
 
+// end returns the row after the segment's last.
+func (s segment) end() int { return s.row + s.depth*len(s.runs) }
+
 // plan divides a pass whose products take as long as if they had paidFor columns.
 func (d *direct[T]) plan(p pass, paidFor func(columns int) int) directPass[T] {
 	plan := directPass[T]{pass: p, division: d.divide(p, paidFor), runStep: 1}
@@ -61,25 +67,31 @@ func (d *direct[T]) plan(p pass, paidFor func(columns int) int) directPass[T] {
 	return plan
 }
 
-// segments joins the taps into runs, and then groups short runs and cuts long ones.
-func (d *direct[T]) segments(p *directPass[T], row int) []segment {
-	kernel, depth := p.grid.kernel(), d.depth
+// segments joins a zone's taps into runs, and then groups short runs and cuts long ones.
+// The filter has the whole pass's taps from a row on.
+func (d *direct[T]) segments(p *directPass[T], firstRow int) []segment {
+	kernel, joined := p.grid.kernel(), 1
 	if d.lanewise {
 		p.runStep = d.Whole(d.to)
 	}
-	if step := p.stage.tapStep[last]; step == depth*p.runStep || depth == 1 {
-		kernel[last], depth, p.runStep = 1, depth*kernel[last], step/depth
+	if step := p.stage.tapStep[last]; step == d.depth*p.runStep || d.depth == 1 {
+		joined = kernel[last]
+		kernel[last] = 1
+		p.runStep = step / d.depth
 	}
+	depth := joined * d.depth
 	runs := kernel.offsets(p.stage.tapStep)
+	together := gemm.EvenStep(len(runs), max(segmentRows/depth, 1), 1)
+	piece := gemm.EvenStep(depth, segmentRows, gemm.Line)
 	var all []segment
-	together, piece := gemm.EvenStep(len(runs), max(segmentRows/depth, 1), 1), gemm.EvenStep(depth, segmentRows, gemm.Line)
-	for i := 0; i < len(runs); i += together {
+	for i, run := range runs {
+		row := firstRow + p.taps[i*joined]*d.depth
+		if n := len(all) - 1; n >= 0 && len(all[n].runs) < together && all[n].end() == row {
+			all[n].runs = append(all[n].runs, run)
+			continue
+		}
 		for k := 0; k < depth; k += piece {
-			s := segment{row: row, depth: min(piece, depth-k)}
-			for _, run := range runs[i:min(i+together, len(runs))] {
-				s.runs = append(s.runs, run+k*p.runStep)
-			}
-			all, row = append(all, s), row+s.depth*len(s.runs)
+			all = append(all, segment{row + k, min(piece, depth-k), []int{run + k*p.runStep}})
 		}
 	}
 	return all

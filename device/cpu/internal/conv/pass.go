@@ -81,30 +81,6 @@ func combine(outer []int, extent int, inner []int) []int {
 	return taps
 }
 
-// trimmed drops the outer taps that meet only padding, as many do on an image
-// smaller than the filter.
-func (d direction) trimmed() direction {
-	d.passes = slices.Clone(d.passes)
-	for i := range d.passes {
-		p := &d.passes[i]
-		strides, first := p.grid.kernel().strides(1), 0
-		for j := range p.grid {
-			a := &p.grid[j]
-			lo, _ := a.inside(a.out - 1)
-			_, hi := a.inside(0)
-			if hi = min(hi, a.kernel); lo < hi {
-				a.kernel, a.before, first = hi-lo, a.before-lo*a.dilation, first+lo*strides[j]
-			}
-		}
-		taps := p.grid.kernel().offsets(strides)
-		for j, offset := range taps {
-			taps[j] = p.taps[first+offset]
-		}
-		p.taps = taps
-	}
-	return d
-}
-
 // tapOrder lists the filter's taps as the passes use them.
 func (d direction) tapOrder() []int {
 	var order []int

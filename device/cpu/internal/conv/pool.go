@@ -26,21 +26,11 @@ type Pooling[T Float] struct {
 	workers   int
 }
 
-// stretch is consecutive windows that have the same taps inside the image.
-type stretch struct{ first, count, tap, tapEnd int }
-
 // NewPooling plans a pooling.
 func NewPooling[T Float](m Machine[T], op ir.Pooling, batch, channels int) *Pooling[T] {
 	p := &Pooling[T]{Machine: m, grid: newGrid(batch, op.Window), channels: channels, max: op.Fn == ir.Max}
 	p.wide = !p.max && op.Taps() > pieceTaps
-	for o := range p.grid[last].out {
-		lo, hi := p.grid[last].inside(o)
-		if n := len(p.stretches) - 1; n >= 0 && p.stretches[n].tap == lo && p.stretches[n].tapEnd == hi {
-			p.stretches[n].count++
-		} else {
-			p.stretches = append(p.stretches, stretch{o, 1, lo, hi})
-		}
-	}
+	p.stretches = p.grid[last].stretches()
 	p.workers = m.Pool.Workers(p.grid.output().size() * op.Taps() * gemm.CeilDiv(channels, m.Lanes()))
 	return p
 }
