@@ -33,6 +33,8 @@ const (
 	// A worker waits for them while each comes within a share of a batch's time after the last.
 	gapShare       = 8
 	minGap, maxGap = 40 * time.Microsecond, 400 * time.Microsecond
+	// callerTime is a little more than each caller adds to the time in which a crowd wakes and comes back.
+	callerTime = 2500 * time.Nanosecond
 	// maxYields ends that wait where the clock stands still, as under testing/synctest.
 	maxYields = 1 << 14
 )
@@ -157,7 +159,7 @@ func (g *group) gather() {
 		return
 	}
 	gap := min(max(g.took/gapShare, minGap), maxGap)
-	wanted := int64(min(g.expected, g.limit))
+	wanted := int64(g.wanted())
 	seen, grown := g.length.Load(), start
 	for yields := 0; seen < wanted && yields < maxYields; yields++ {
 		runtime.Gosched()
@@ -169,6 +171,16 @@ func (g *group) gather() {
 			return
 		}
 	}
+}
+
+// wanted returns how many requests are worth a wait. If a crowd needs about as long to come back
+// as a GPU needs for its batch, half of it will do: that runs while the other half comes.
+func (g *group) wanted() int {
+	crowd := g.expected
+	if g.server.queued && g.took < time.Duration(crowd)*callerTime {
+		crowd = (crowd + 1) / 2
+	}
+	return min(crowd, g.limit)
 }
 
 func (g *group) take(dst []*request, most int) []*request {

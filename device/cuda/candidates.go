@@ -24,6 +24,8 @@ func (d *Device) Supports(call driver.Call) bool {
 		return len(d.scanCandidates(op)) > 0
 	case ir.ImageScan:
 		return len(d.imageScanCandidates(op)) > 0
+	case ir.Joint:
+		return op.Core.In[0].Bytes()+op.Core.Out[0].Bytes() >= minJoined && len(d.jointCandidates(op)) > 0
 	case ir.Fused, ir.Pool, ir.PoolGrad,
 		ir.Gather, ir.Scatter, ir.Cumulate, ir.ArgSort, ir.CrossEntropy, ir.CTC,
 		ir.External, ir.SendBucket, ir.SumBuckets:
@@ -51,6 +53,8 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 		return d.scanCandidates(op), nil
 	case ir.ImageScan:
 		return d.imageScanCandidates(op), nil
+	case ir.Joint:
+		return d.jointCandidates(op), nil
 	case ir.Attention, ir.AttentionGrad:
 		return d.attentionCandidates(task), nil
 	case ir.MatMul:

@@ -89,7 +89,9 @@ func compilePlainKernels(t *testing.T, d *Device) {
 		conformance.Of(ir.Scatter{N: 9}, ir.TypeOf(ir.Bool, 2, 5, 3), ir.TypeOf(ir.Int64, 2, 5, 3)),
 		conformance.RowsAndColumns(half, 4001, 96), conformance.Ranging(ir.Int8, []int{2, 70001}, 1),
 		conformance.LookingUp(ir.Float64, huge, 64, 128, 64, true),
-		smallCTC(),
+		smallCTC(), jointCases()[10],
+		conformance.Joined(conformance.Exciting, square(half, 3, 112, 32, 16, 1, 1).Forward(), conformance.SampledMoments, true),
+		conformance.Joined(conformance.InputGradient, square(half, 3, 112, 32, 16, 1, 1).DataGrad(), conformance.GradientSums, true),
 	})
 	buildOwn(t, d, cases)
 }

@@ -25,6 +25,7 @@ type convolution struct {
 	rectifier    ir.Rectifier
 	// gradientFirst says that the operands of the filter's gradient have changed places.
 	gradientFirst bool
+	guests        guests
 }
 
 func convolutionOf(call driver.Call) convolution {
@@ -97,12 +98,16 @@ func (c convolution) bare() convolution {
 
 // source is sourceOf for a kernel whose ReLU is to be c's rectifier.
 func (c convolution) source(entry string, defines map[string]any, files ...string) source {
-	if c.rectifier == (ir.Rectifier{}) {
-		return sourceOf(entry, defines, files...)
+	return source{entry: entry, text: commonHeaders() + c.rectifiedText(defines, files)}
+}
+
+func (c convolution) rectifiedText(defines map[string]any, files []string) string {
+	if c.rectifier != (ir.Rectifier{}) {
+		defines["CEILING"] = fmt.Sprintf("%x", c.rectifier.Ceiling)
+		defines["LEAK"] = fmt.Sprintf("%x", c.rectifier.Leak)
+		files = append([]string{"conv_rectifier.cuh"}, files...)
 	}
-	defines["CEILING"] = fmt.Sprintf("%x", c.rectifier.Ceiling)
-	defines["LEAK"] = fmt.Sprintf("%x", c.rectifier.Leak)
-	return sourceOf(entry, defines, append([]string{"conv_rectifier.cuh"}, files...)...)
+	return macros(defines) + kernelText(files...)
 }
 
 // result returns the type of the tensor that is computed.
@@ -155,7 +160,8 @@ func (d *Device) convCandidates(call driver.Call) ([]driver.Candidate, error) {
 	// Where TF32 is allowed, it is likely to beat the exact kernels.
 	exact := slices.IndexFunc(library, func(c driver.Candidate) bool { return c.Notes&driver.TF32 == 0 })
 	library = slices.Insert(library, max(exact, 0), d.twofoldCandidates(c)...)
-	return slices.Concat(depthwise, d.thinCandidates(c), library, d.pointwiseCandidates(c), d.splitCandidates(c), direct), err
+	own := slices.Concat(d.splitCandidates(c), d.residentCandidates(c, c.residentShapes), direct)
+	return slices.Concat(depthwise, d.thinCandidates(c), library, d.pointwiseCandidates(c), own), err
 }
 
 // libraryCandidates lists cuDNN's engines, with the epilogue inside them and after them.

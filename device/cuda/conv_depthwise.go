@@ -27,6 +27,9 @@ func (c convolution) suitsDepthwise() bool {
 			return false
 		}
 	}
+	if c.guests.Before != nil || c.guests.After.IsSampled() && c.spreads() {
+		return false
+	}
 	small := c.Taps() <= maxTaps && slices.Max(w.Stride[:]) <= maxStride && slices.Max(w.Dilation[:]) <= maxDilation
 	return c.Groups == c.In && c.In == c.Out && c.DType != ir.Float64 && small && c.isPlanar()
 }
@@ -94,7 +97,7 @@ func (t depthwise) lanes() int {
 // sharedBytes returns the room for the filter or the threads' sums, and at other times for two regions.
 func (t depthwise) sharedBytes() int {
 	pixelBytes := t.lanes() * t.channels * t.DType.Size()
-	bytes := t.Taps() * pixelBytes
+	bytes := max(t.Taps()*pixelBytes, depthwiseThreads*t.channels*len(t.guests.After.Sums())*ir.Float32.Size())
 	if t.Direction == cudnn.FilterGrad {
 		bytes = depthwiseThreads * t.channels * t.Taps() * ir.Float32.Size()
 	}
@@ -122,7 +125,10 @@ func (t depthwise) launch(gpu cu.GPU) (l cu.Launch, geometry []byte, parts int) 
 	groups := ceilDiv(t.In/t.channels, l.Block.X)
 	regionsOfBlock := l.Block.Y / (t.down * t.across)
 	turns := ceilDiv(regions, regionsOfBlock*max(residentBlocks(gpu, t.blocks, l.Shared)/groups, 1))
-	if turns >= manyTurns && t.strides() && t.Taps() <= smallFilter && t.Direction != cudnn.FilterGrad {
+	switch {
+	case len(t.guests.After.Sums()) > 0:
+		turns = min(turns, maxTerms/(t.rows*t.columns))
+	case turns >= manyTurns && t.strides() && t.Taps() <= smallFilter && t.Direction != cudnn.FilterGrad:
 		turns = fewTurns // such blocks start cheaply and wait only for memory, so many short ones even out the load
 	}
 	parts = ceilDiv(regions, regionsOfBlock*turns)
@@ -139,18 +145,19 @@ func (t depthwise) code(entry string) source {
 		"KERNEL_2": w.Kernel[2], "STRIDE_2": w.Stride[2], "TILE_2": t.columns, "ACROSS": t.across,
 		"SPREAD": t.spreads(), "FILTER_GRAD": t.Direction == cudnn.FilterGrad, "RELU": t.ReLU, "RESIDUAL": t.Residual,
 	}
-	return t.source(entry, defines, "mma.cuh", "conv_depthwise.cu")
+	return t.hostSource(entry, defines, "mma.cuh", "conv_depthwise.cu")
 }
 
 func (b *builder) depthwiseConv(t depthwise) *kernel {
 	f := b.function(t.code("conv_depthwise"))
-	l, geometry, _ := t.launch(b.gpu)
+	l, geometry, parts := t.launch(b.gpu)
 	turned := t.Direction == cudnn.DataGrad
-	return &kernel{record: func(s *stream, m operands) error {
+	return b.hosting(t.convolution, parts, &kernel{record: func(s *stream, m operands) error {
 		at := t.tensors(m)
 		constant := s.isConstant(at.Filter, t.filter.Bytes())
-		return s.startAs(f, l, m.in[0], at.Filter, m.out[0], at.Bias, at.Residual, geometry, turned, constant)
-	}}
+		_, after := t.guests.arguments(m)
+		return s.startAs(f, l, m.in[0], at.Filter, m.out[0], at.Bias, at.Residual, geometry, turned, constant, after, m.workspace)
+	}})
 }
 
 func (b *builder) depthwiseFilterGrad(t depthwise) *kernel {

@@ -89,6 +89,9 @@ func (c convolution) largeShape() depthwiseShape {
 	if s.channels*c.Taps() > registers {
 		s.ahead, s.blocks = 3, 2
 	}
+	if c.guests.After.LoadedBytes() > 0 && c.Taps() <= smallFilter { // which waits in registers too
+		s.rows = 2
+	}
 	return c.fitted(s)
 }
 

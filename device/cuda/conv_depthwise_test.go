@@ -74,7 +74,10 @@ type everyShape struct{ *Device }
 
 func (d everyShape) Candidates(task driver.Task) ([]driver.Candidate, error) {
 	c := convolutionOf(task[0])
-	candidates := []driver.Candidate{d.directCandidate(c)}
+	return append(d.depthwiseCandidates(c, everyDepthwiseShape(c, d.Device)), d.directCandidate(c)), nil
+}
+
+func everyDepthwiseShape(c convolution, d *Device) []depthwiseShape {
 	shapes := []depthwiseShape{c.largeShape()}
 	if c.Direction != cudnn.FilterGrad {
 		shapes = append(shapes, c.smallShape())
@@ -82,5 +85,5 @@ func (d everyShape) Candidates(task driver.Task) ([]driver.Candidate, error) {
 	if c.suitsStaging(d.gpu) {
 		shapes = append(shapes, c.stagedShape())
 	}
-	return append(candidates, d.depthwiseCandidates(c, shapes)...), nil
+	return shapes
 }

@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
@@ -71,8 +70,7 @@ func (c convolution) asMatmul() (p matmul, ok bool) {
 	case cudnn.FilterGrad:
 		p = productOf(ir.MatMul{TransA: true}, y, x, filter)
 	}
-	var none [ir.MaxSpatial]int
-	return p, c.Groups == 1 && c.Taps() == 1 && slices.Max(c.Stride[:]) == 1 && c.Before == none && c.After == none
+	return p, c.Groups == 1 && c.isPointwise()
 }
 
 // pointwiseCandidates lists cuBLASLt's algorithms for a convolution that is a product.

@@ -43,9 +43,8 @@ func (d *Device) thinCandidates(c convolution) []driver.Candidate {
 	}
 	var candidates []driver.Candidate
 	for _, pixels := range sizes {
-		candidates = append(candidates, d.fallible(fmt.Sprint("thin/", pixels), 0, func(b *builder) (*kernel, error) {
-			return build(b, tileThin(c, pixels))
-		}))
+		tiled := func(b *builder) (*kernel, error) { return build(b, tileThin(c, pixels)) }
+		candidates = append(candidates, compiling(d.fallible(fmt.Sprint("thin/", pixels), 0, tiled)))
 	}
 	return candidates
 }

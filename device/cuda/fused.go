@@ -47,14 +47,11 @@ func (b *builder) stages(program fusion.Program, stages ...[]fusion.Launch) *ker
 		functions[l.Source] = b.function(code)
 	}
 	return &kernel{workspace: program.Workspace, record: func(s *stream, m operands) error {
-		var addresses []uint64
-		for _, p := range slices.Concat(m.in, m.out, []cu.Ptr{m.workspace}) {
-			addresses = append(addresses, uint64(p))
-		}
+		at := addresses(m.in, m.out, []cu.Ptr{m.workspace})
 		for _, stage := range stages {
 			branches := make([]func() error, len(stage))
 			for i, l := range stage {
-				branches[i] = func() error { return s.startGenerated(functions[l.Source], l, l.Argument(addresses)) }
+				branches[i] = func() error { return s.startGenerated(functions[l.Source], l, l.Argument(at)) }
 			}
 			if err := s.parallel(branches...); err != nil {
 				return err

@@ -105,9 +105,15 @@ func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }
 
 func ceilDiv(n, d int) int { return (n + d - 1) / d }
 
-// single returns a candidate of one kernel whose build cannot fail.
+// single returns a candidate of one kernel of ours whose build cannot fail.
 func (d *Device) single(name string, notes driver.Notes, build func(*builder) *kernel) driver.Candidate {
-	return d.candidate(name, notes, func(b *builder) (driver.Plan, error) { return build(b).plan(), nil })
+	return compiling(d.candidate(name, notes, func(b *builder) (driver.Plan, error) { return build(b).plan(), nil }))
+}
+
+// compiling marks a candidate whose build only asks for sources.
+func compiling(c driver.Candidate) driver.Candidate {
+	c.Compiles = true
+	return c
 }
 
 // fallible returns a candidate of one kernel.

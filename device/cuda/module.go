@@ -55,8 +55,10 @@ func macros(defines map[string]any) string {
 // sourceOf returns files from the kernels folder after the common headers. The
 // macros come between, since the headers use their names for other things.
 func sourceOf(entry string, defines map[string]any, files ...string) source {
-	return source{entry: entry, text: kernelText("index.cuh", "scalar.cuh", "fold.cuh") + macros(defines) + kernelText(files...)}
+	return source{entry: entry, text: commonHeaders() + macros(defines) + kernelText(files...)}
 }
+
+func commonHeaders() string { return kernelText("index.cuh", "scalar.cuh", "fold.cuh") }
 
 // module is a source on its way to the GPU. It compiles in the background, so
 // that the plans of a graph compile in parallel, and is loaded on first use.

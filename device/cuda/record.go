@@ -137,9 +137,7 @@ func (r *recorder) resolve(s driver.Step) (step, error) {
 				fault = fmt.Errorf("offset %d is not a multiple of %d", region.Offset, driver.Alignment)
 			}
 			err = errors.Join(err, fault)
-			if region.Size > 0 {
-				*extents = append(*extents, extent{pointers[i], pointers[i].Add(region.Size)})
-			}
+			*extents = append(*extents, extent{pointers[i], pointers[i].Add(region.Size)})
 		}
 		return pointers
 	}

@@ -54,6 +54,9 @@ type Candidate struct {
 	// Trusted marks the plain, exact candidate that the others are checked
 	// against. A task with more than one candidate has one.
 	Trusted bool
+	// Compiles says that Build is quick, and starts a compilation that Link waits for and that
+	// outlasts the plan. The tuner starts all of a graph's at once.
+	Compiles bool
 	// Build prepares the kernels, or returns an error that wraps ErrDeclined.
 	Build func() (Plan, error)
 }

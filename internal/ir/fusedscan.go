@@ -242,10 +242,11 @@ func (s *RowStep) matrices() []int {
 
 func (FusedScan) kernel() {}
 
+// jumping lists the functions that are not continuous.
+var jumping = []Fn{Sign, Floor, Ceil, Round, Rem, Equal, Less, LessEqual}
+
 // Jumps implements [Jumper].
-func (op FusedScan) Jumps() bool {
-	return op.Step.Computes(Sign, Floor, Ceil, Round, Rem, Equal, Less, LessEqual)
-}
+func (op FusedScan) Jumps() bool { return op.Step.Computes(jumping...) }
 
 // Computes reports whether the step applies one of some functions to floats that it has made.
 func (s *RowStep) Computes(fns ...Fn) bool {

@@ -124,6 +124,9 @@ func (e *TypeError) Unwrap() error { return e.Err }
 
 // Describe names an op with its operands' types, leaving out absent ones.
 func Describe(op interface{ Name() string }, in []Type) string {
+	if joint, ok := op.(Joint); ok {
+		return Describe(joint.Core.Op, joint.Core.In) + " with loops"
+	}
 	var parts []string
 	for _, t := range in {
 		if t.Present() {

@@ -50,41 +50,8 @@ typedef Reach<KERNEL_2, STRIDE_2, TILE_2> Columns;
 typedef Reach<KERNEL_1, STRIDE_1, TILE_1 * DOWN> RegionRows;
 typedef Reach<KERNEL_2, STRIDE_2, TILE_2 * ACROSS> RegionColumns;
 
-typedef typename Word<sizeof(T) * V>::type Stored;
+typedef Raw<T, V> Stored;
 typedef Pack<float, V> Vector;
-
-// 16-bit floats are converted in pairs, which halves the instructions.
-INLINE Vector widened(Stored stored) {
-  Vector v;
-#pragma unroll
-  for (int j = 0; j < V; j++) {
-    if constexpr (is_bf16<T> && V > 1) {
-      const u32 pair = from_bits<Pack<u32, (V + 1) / 2>>(stored).at[j / 2];
-      v.at[j] = __uint_as_float(j % 2 ? pair & 0xffff0000 : pair << 16);
-    } else {
-      v.at[j] = widen(from_bits<Pack<T, V>>(stored).at[j]);
-    }
-  }
-  return v;
-}
-
-INLINE Stored narrowed(const Vector& v) {
-#if __CUDA_ARCH__ >= 800 && V > 1
-  if constexpr (sizeof(T) == 2) {
-    Pack<u32, V / 2> pairs;
-#pragma unroll
-    for (int j = 0; j < V / 2; j++) {
-      if constexpr (is_bf16<T>) asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pairs.at[j]) : "f"(v.at[2 * j]), "f"(v.at[2 * j + 1]));
-      else asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pairs.at[j]) : "f"(v.at[2 * j]), "f"(v.at[2 * j + 1]));
-    }
-    return from_bits<Stored>(pairs);
-  }
-#endif
-  Pack<T, V> stored;
-#pragma unroll
-  for (int j = 0; j < V; j++) stored.at[j] = narrow<T>(v.at[j]);
-  return from_bits<Stored>(stored);
-}
 
 // Lattice is some channels of the pixels of an image, from a corner on.
 struct Lattice {
@@ -99,6 +66,7 @@ struct Lattice {
     return ((u32)pixel.top < height) & ((u32)pixel.left < width);
   }
   INLINE I place() const { return (image * height + top) * width + left; }
+  INLINE u32 element(int row, int column) const { return (u32)from(row, column).place() * g.channels + channel; }
   INLINE Stored* at(const T* array, int row, int column) const {
     const T* corner = array + (i64)place() * g.channels + channel;
     const T* start = corner + (i64)row * (g.rows.dilation.value * width * g.channels);
@@ -209,7 +177,7 @@ template <class Patch, class Term, class Finish> INLINE void sweep(const Patch& 
     if (r < 0) continue;
     Vector inputs[Columns::INPUTS];
 #pragma unroll
-    for (int c = 0; c < Columns::INPUTS; c++) inputs[c] = widened(stored[r][c]);
+    for (int c = 0; c < Columns::INPUTS; c++) inputs[c] = widened<T, V>(stored[r][c]);
 #pragma unroll
     for (int row = 0; row < TILE_1; row++) {
       if (Rows::joins(r, row)) {
@@ -251,16 +219,19 @@ INLINE void read_filter(float (&weights)[V][TAPS], const T* filter, const Geomet
     }
 }
 
+// Y may be null if After needs it alone.
 KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise(const T* x, const T* filter, T* y, const T* bias, const T* residual,
-                                                         const GRID_CONSTANT Geometry g, bool turned, bool constant_filter) {
+                                                         const GRID_CONSTANT Geometry g, bool turned, bool constant_filter,
+                                                         const GRID_CONSTANT After after, float* partial) {
   const Share share(g);
   float weights[V][TAPS];
   if (!constant_filter) await_inputs();
   read_filter(weights, filter, g, share, turned);
   await_inputs();
-  const Vector shift = widened(bias && share.channel() < g.channels ? *(const Stored*)(bias + share.channel()) : Stored{});
+  const Vector shift = widened<T, V>(read_raw<V>(bias + share.channel(), bias && share.channel() < g.channels));
 
-  each_tile(x, nullptr, g, share, [&](const auto& patch, const auto&, const Lattice& results) {
+  // convolve calls put(row, column, result) for each result of a tile.
+  const auto convolve = [&](const auto& patch, const Lattice& results, auto put) {
     Vector sums[TILE_1][TILE_2];
 #pragma unroll
     for (int i = 0; i < TILE_1 * TILE_2; i++) sums[i / TILE_2][i % TILE_2] = shift;
@@ -271,24 +242,55 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise(const T* x, const T* fi
 #pragma unroll
       for (int column = 0; column < TILE_2; column++) {
         Vector& sum = sums[row][column];
-        const Vector addend = widened(RESIDUAL ? Global{residual, results}.read(row, column) : Stored{});
+        const Vector addend = widened<T, V>(RESIDUAL ? Global{residual, results}.read(row, column) : Stored{});
 #pragma unroll
         for (int j = 0; j < V; j++) {
           if (RESIDUAL) sum.at[j] += addend.at[j];
           if (RELU) sum.at[j] = ReLU(sum.at[j]);
         }
-        Stored* to = results.at(y, row, column);
-        const Stored result = narrowed(sum);
-        if (results.has(row, column)) *to = result;
+        put(row, column, narrowed<T>(sum));
       }
     });
+  };
+
+  Vector sample = {};
+  if constexpr (After::SAMPLED) {
+    const Region first = Region::numbered(0, g, share.channel());
+    convolve(Global{x, first.inputs}, first.results, [&](int row, int column, Stored result) {
+      if (row == 0 && column == 0) sample = widened<T, V>(result);
+    });
+  }
+  After::Channel channels[V];
+#pragma unroll
+  for (int j = 0; j < V; j++) channels[j] = after.channel(min(share.channel(), g.channels - V) + j, sample.at[j]);
+
+  Totals<After, V> totals;
+  each_tile(x, nullptr, g, share, [&](const auto& patch, const auto&, const Lattice& results) {
+    After::Loaded<V> loaded[TILE_1][TILE_2];
+#pragma unroll
+    for (int i = 0; i < TILE_1 * TILE_2; i++) {
+      const int row = i / TILE_2, column = i % TILE_2;
+      loaded[row][column] = after.fetch<V>(results.element(row, column), results.has(row, column));
+    }
+    convolve(patch, results, [&](int row, int column, Stored result) {
+      const bool present = results.has(row, column);
+      Stored* to = results.at(y, row, column);
+      if (present && (!After::PRESENT || y)) *to = result;
+      after.run<T, V>(result, loaded[row][column], channels, results.element(row, column), present, totals.sums);
+    });
   });
+
+  if constexpr (After::SUMS > 0) {
+    __syncthreads();
+    totals.share(threadIdx.y, threadIdx.x * V, blockDim.x * V);
+    totals.collect(partial, blockDim.y, blockDim.x * V, share.part, share.first_channel, g.channels);
+  }
 }
 
 #else
 INLINE void add_products(float (&sums)[V][TAPS], int tap, const Vector& input, Stored gradient) {
 #pragma unroll
-  for (int j = 0; j < V; j++) sums[j][tap] += input.at[j] * widened(gradient).at[j];
+  for (int j = 0; j < V; j++) sums[j][tap] += input.at[j] * widened<T, V>(gradient).at[j];
 }
 
 // A block sums over its tiles, into its channels of partial[part].
@@ -323,7 +325,7 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise_filter_grad(const T* x,
 #pragma unroll
         for (int tap = 0; tap < TAPS; tap++) {
           const Stored input = patch.read(row * STRIDE_1 + tap / KERNEL_2, column * STRIDE_2 + tap % KERNEL_2);
-          add_products(sums, tap, widened(input), gradients.read(row, column));
+          add_products(sums, tap, widened<T, V>(input), gradients.read(row, column));
         }
       }
     });

@@ -1,6 +1,7 @@
 package fusion
 
 import (
+	"encoding/binary"
 	"fmt"
 	"slices"
 )
@@ -44,6 +45,15 @@ func (a *arguments) pointer(cType, name string, to array, element int) string {
 
 func (a *arguments) align(alignment int) {
 	a.data = append(a.data, make([]byte, roundUp(len(a.data), alignment)-len(a.data))...)
+}
+
+// value returns the struct's bytes, given the address of each slot.
+func (a *arguments) value(addresses []uint64) []byte {
+	data := slices.Clone(a.data)
+	for _, p := range a.pointers {
+		binary.LittleEndian.PutUint64(data[p.at:], addresses[p.slot]+uint64(p.offset))
+	}
+	return data
 }
 
 // embed appends the value of another struct.

@@ -24,16 +24,20 @@ INLINE void run(const Args& a, u32 block) {
 // take longer than a large tensor's trip from memory.
 const quickSigmoid = "template <> INLINE float Sigmoid(float a) { return __fdividef(1, 1 + exp(-a)); }\n\n"
 
+// sigmoidFor returns what must come before some code for it to use quickSigmoid.
+func sigmoidFor(code string) string {
+	if strings.Contains(code, "Sigmoid(") {
+		return quickSigmoid
+	}
+	return ""
+}
+
 func (cuda) kernel(l Launch, kinds []kind, mainIsLight bool) string {
 	var functions, fields, calls strings.Builder
 	for _, k := range kinds {
 		fmt.Fprintf(&functions, "namespace loop%d {\n%s}\n\n", k.first, k.parts[0].code)
 		fmt.Fprintf(&fields, "  loop%d::Args args%[1]d[%d];\n", k.first, len(k.parts))
 		fmt.Fprintf(&calls, "  if (loop <= %d) return loop%d::run(p.args%[2]d[loop - %[2]d], block);\n", k.last(), k.first)
-	}
-	quick := ""
-	if strings.Contains(functions.String(), "Sigmoid(") {
-		quick = quickSigmoid
 	}
 	// A small loop that wants many registers must not starve the main one of
 	// threads; it spills instead.
@@ -53,7 +57,7 @@ KERNEL __launch_bounds__(%s) %s(const GRID_CONSTANT Params p) {
   u32 block = blockIdx.x - p.first_block[loop];
   await_inputs();
 %s}
-`, l.Threads, quick, &functions, kinds[len(kinds)-1].last()+1, &fields, bounds, Entry, &calls)
+`, l.Threads, sigmoidFor(functions.String()), &functions, kinds[len(kinds)-1].last()+1, &fields, bounds, Entry, &calls)
 }
 
 func (cuda) typeName(d ir.DType) string { return csource.Type(d) }

@@ -180,15 +180,6 @@ func (e *emitter) value(r int, loaded string) string {
 	}
 }
 
-// worthCompiling reports whether knowing a constant saves the compiler's code
-// much work. Others are arguments, since they often follow from a shape.
-func (e *emitter) worthCompiling(r int) bool {
-	return e.Body[r].Bits == 0 || slices.ContainsFunc(e.Body, func(user ir.Instr) bool {
-		slow := user.Fn == ir.Pow || user.DType.IsInt() && (user.Fn == ir.Div || user.Fn == ir.Rem)
-		return slow && user.Args[1] == r
-	})
-}
-
 // registers returns those that vary in any of the given ways.
 func (e *emitter) registers(ways ...variation) []int {
 	var found []int

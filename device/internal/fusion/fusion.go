@@ -90,18 +90,21 @@ type Share struct{ Blocks, Work int }
 
 // Argument returns the kernel's argument, given the addresses of the op's
 // operands, its results and the workspace, in that order.
-func (l Launch) Argument(addresses []uint64) []byte {
-	data := slices.Clone(l.arguments.data)
-	for _, p := range l.arguments.pointers {
-		binary.LittleEndian.PutUint64(data[p.at:], addresses[p.slot]+uint64(p.offset))
-	}
-	return data
-}
+func (l Launch) Argument(addresses []uint64) []byte { return l.arguments.value(addresses) }
 
 // array is a tensor at a byte offset from one of a launch's addresses.
 type array struct {
 	slot, offset int
 	dtype        ir.DType
+}
+
+// arraysOf gives each operand and then each result a slot.
+func arraysOf(in, out []ir.Type) []array {
+	arrays := make([]array, len(in)+len(out))
+	for i, t := range slices.Concat(in, out) {
+		arrays[i] = array{slot: i, dtype: t.DType}
+	}
+	return arrays
 }
 
 // loop is an ir.Loop with the arrays that its accesses refer to.
@@ -112,10 +115,7 @@ type loop struct {
 
 // Compile plans an op on operands of the given types.
 func Compile(op ir.Fused, in []ir.Type, target Target) Program {
-	arrays := make([]array, len(in)+len(op.Out))
-	for i, t := range slices.Concat(in, op.Out) {
-		arrays[i] = array{slot: i, dtype: t.DType}
-	}
+	arrays := arraysOf(in, op.Out)
 	p := Program{Gathered: map[int]int{}}
 	partial := func(d ir.DType, elements int) array {
 		a := array{slot: len(arrays), offset: p.Workspace, dtype: d}

@@ -80,6 +80,15 @@ func sources(in ir.Instr) []int {
 	return registers
 }
 
+// worthCompiling reports whether knowing a constant saves the compiler's code
+// much work. Others are arguments, since they often follow from a shape.
+func (l loop) worthCompiling(r int) bool {
+	return l.Body[r].Bits == 0 || slices.ContainsFunc(l.Body, func(user ir.Instr) bool {
+		slow := user.Fn == ir.Pow || user.DType.IsInt() && (user.Fn == ir.Div || user.Fn == ir.Rem)
+		return slow && user.Args[1] == r
+	})
+}
+
 // axes returns those whose mark is as given.
 func axes(marks []bool, mark bool) []int {
 	return slices.DeleteFunc(ir.Axes(len(marks)), func(axis int) bool { return marks[axis] != mark })

@@ -71,11 +71,7 @@ func (s *Schedule) soleLoop(step Step) (loop ir.Loop, ok bool) {
 	return loop, len(loop.Stores) == 1 && loop.Reduced == nil
 }
 
-// isLargeTemporary reports whether r is all of one.
-func (r Ref) isLargeTemporary() bool {
-	b := r.Buffer
-	return b != nil && b.Variable == nil && !b.IsInput && r.Type.Bytes() == b.Type.Bytes() && b.Type.Bytes() >= minOverwritten
-}
+func (r Ref) isLargeTemporary() bool { return r.isTemporary() && r.Type.Bytes() >= minOverwritten }
 
 // readsAsItWrites reports whether a loop reads, of an operand's buffer, only the element at
 // the place that it is about to store.

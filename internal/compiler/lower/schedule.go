@@ -87,6 +87,17 @@ type Ref struct {
 	Type   ir.Type
 }
 
+// Coincides reports whether two tensors have the same memory.
+func (r Ref) Coincides(other Ref) bool {
+	return r.Buffer == other.Buffer && r.Offset == other.Offset && r.Type.Bytes() == other.Type.Bytes()
+}
+
+// isTemporary reports whether r is all of a buffer that one run uses for a while.
+func (r Ref) isTemporary() bool {
+	b := r.Buffer
+	return b != nil && b.Variable == nil && !b.IsInput && r.Type.Bytes() == b.Type.Bytes()
+}
+
 // Buffer is an input, a variable, or memory that one run uses for a while.
 type Buffer struct {
 	// Type is flat. The size of an [ir.Opaque] buffer is up to the kernel that

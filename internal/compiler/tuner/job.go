@@ -20,6 +20,7 @@ type job struct {
 	tuner      *Tuner
 	task       driver.Task
 	candidates []driver.Candidate // in step with Trials
+	defended   bool               // whether the first of those is an incumbent
 	// The keys of the very task and of its bucket of shapes; zero if the task is
 	// not one to look up.
 	exact, bucket key
@@ -40,11 +41,14 @@ func (j *job) start(t *Tuner, r Request) (err error) {
 		return err
 	}
 	j.candidates = append(j.candidates, r.Rivals...)
+	if j.defended = r.Incumbent != nil; j.defended {
+		j.candidates = slices.Insert(j.candidates, 0, *r.Incumbent)
+	}
 	j.Trials = screen(t.config, r, j.candidates)
 	switch {
 	case len(j.eligible()) <= 1:
 		return j.follow(autotune.Sole)
-	case t.config.Mode == autotune.Off:
+	case t.config.Mode == autotune.Off, j.defended && t.config.Deterministic:
 		return j.follow(autotune.Heuristic)
 	case j.bytes() < t.effort.smallest:
 		return j.follow(autotune.TooSmall)
@@ -60,7 +64,7 @@ func (j *job) start(t *Tuner, r Request) (err error) {
 			return err
 		}
 	}
-	if t.config.Mode != autotune.On {
+	if t.config.Mode != autotune.On || j.defended && r.Haste != Thorough {
 		return j.follow(autotune.Heuristic)
 	}
 	if r.Haste == Aside {
@@ -98,6 +102,9 @@ func (j *job) eligible() []int {
 	return places
 }
 
+// isIncumbent reports whether a candidate's kernels have been chosen before, and so need no trial to be used.
+func (j *job) isIncumbent(i int) bool { return j.defended && i == 0 }
+
 func (j *job) place(name string) int {
 	return slices.IndexFunc(j.Trials, func(t autotune.Trial) bool { return t.Name == name })
 }
@@ -116,6 +123,9 @@ func (j *job) refuse(i int, err error) error {
 	if errors.Is(err, driver.ErrOutOfMemory) {
 		if j.tuner.config.Deterministic { // the choice must not turn on what is free
 			return fmt.Errorf("%s: %w", j.Trials[i].Name, err)
+		}
+		if j.isIncumbent(i) { // it is the trial that lacks memory
+			return errNoRoom
 		}
 		j.starved = true
 	}
@@ -136,11 +146,23 @@ func (j *job) build(i int) (driver.Plan, error) {
 		workspace = max(workspace, k.Workspace())
 	}
 	j.Trials[i].Workspace = workspace
-	if limit := j.tuner.config.WorkspaceLimit; limit > 0 && workspace > limit {
+	if limit := j.tuner.config.WorkspaceLimit; limit > 0 && workspace > limit && !j.isIncumbent(i) {
 		plan.Close()
 		return driver.Plan{}, fmt.Errorf("%w: its workspace of %d bytes is past the limit of %d", driver.ErrDeclined, workspace, limit)
 	}
 	return plan, nil
+}
+
+// compileAhead starts the compilations that a race would wait for one after another. The
+// race meets any error again.
+func (j *job) compileAhead() {
+	for _, i := range j.eligible() {
+		if c := j.candidates[i]; c.Compiles {
+			if plan, err := c.Build(); err == nil {
+				plan.Close()
+			}
+		}
+	}
 }
 
 // adopt makes a candidate the winner, if it builds.
@@ -150,7 +172,7 @@ func (j *job) adopt(i int, source autotune.Source) error {
 		return j.refuse(i, err)
 	}
 	j.plan, j.Winner, j.Source = plan, j.Trials[i].Name, source
-	j.unproven = j.tuner.info.Queued && len(j.eligible()) > 1
+	j.unproven = j.tuner.info.Queued && len(j.eligible()) > 1 && !j.isIncumbent(i)
 	return nil
 }
 

@@ -54,7 +54,9 @@ type Request struct {
 	BF16 bool   // and whether they may use bfloat16
 	// Rivals are candidates to try after the device's own.
 	Rivals []driver.Candidate
-	Haste  Haste
+	// Incumbent, unless nil, comes before them all, so that only a measurement can unseat it.
+	Incumbent *driver.Candidate
+	Haste     Haste
 }
 
 // Haste says how much a request is worth measuring.
@@ -77,11 +79,16 @@ var ErrUnmeasured = errors.New("no kernel has been measured on similar shapes")
 // Pick returns a plan for each of a graph's requests, and how it was chosen.
 // The caller closes the plans.
 func (t *Tuner) Pick(requests []Request) ([]driver.Plan, []autotune.Choice, error) {
+	return t.PickMore(nil, requests)
+}
+
+// PickMore is [Tuner.Pick] within what a graph's earlier choices have left of its budget.
+func (t *Tuner) PickMore(earlier []autotune.Choice, requests []Request) ([]driver.Plan, []autotune.Choice, error) {
 	if err := checkConfig(t.config); err != nil {
 		return nil, nil, fmt.Errorf("autotune: %w", err)
 	}
 	jobs := make([]job, len(requests))
-	err := t.settle(requests, jobs)
+	err := t.settle(requests, jobs, earlier)
 	plans, choices := make([]driver.Plan, len(jobs)), make([]autotune.Choice, len(jobs))
 	for i := range jobs {
 		if err != nil {
@@ -99,7 +106,7 @@ func (t *Tuner) Pick(requests []Request) ([]driver.Plan, []autotune.Choice, erro
 }
 
 // settle gives every job a plan.
-func (t *Tuner) settle(requests []Request, jobs []job) error {
+func (t *Tuner) settle(requests []Request, jobs []job, earlier []autotune.Choice) error {
 	errs := make([]error, len(jobs))
 	concurrently(len(jobs), runtime.GOMAXPROCS(0), func(i int) { errs[i] = jobs[i].start(t, requests[i]) })
 	var open []*job
@@ -118,12 +125,12 @@ func (t *Tuner) settle(requests []Request, jobs []job) error {
 	if len(open) == 0 {
 		return nil
 	}
-	return t.tune(open)
+	return t.tune(open, earlier)
 }
 
 // tune measures the largest tasks first, so that it is the least that go
 // without when the budget runs out.
-func (t *Tuner) tune(jobs []*job) error {
+func (t *Tuner) tune(jobs []*job, earlier []autotune.Choice) error {
 	t.measuring.Lock()
 	defer t.measuring.Unlock()
 	defer t.cache.prune()
@@ -132,8 +139,21 @@ func (t *Tuner) tune(jobs []*job) error {
 	for _, j := range jobs {
 		untuned[j.bucket] = true
 	}
-	budget := cmp.Or(t.config.Budget, min(t.effort.base+t.effort.perTask*time.Duration(len(untuned)), t.effort.most))
-	end := time.Now().Add(budget)
+	tasks := len(untuned)
+	var spent time.Duration
+	for _, c := range earlier {
+		if c.Spent > 0 {
+			tasks++
+			spent += c.Spent
+		}
+	}
+	budget := cmp.Or(t.config.Budget, min(t.effort.base+t.effort.perTask*time.Duration(tasks), t.effort.most))
+	end := time.Now().Add(budget - spent)
+	if budget > spent && !t.config.Deterministic {
+		for _, j := range jobs {
+			j.compileAhead()
+		}
+	}
 	for _, j := range jobs {
 		// More than an even share, since many tasks need less.
 		share := time.Until(end) * 3 / time.Duration(max(len(untuned), 1)+2)

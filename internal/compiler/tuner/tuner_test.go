@@ -355,6 +355,47 @@ func TestBudget(t *testing.T) {
 	})
 }
 
+func TestOnlyAMeasurementUnseatsAnIncumbent(t *testing.T) {
+	winner := func(t *testing.T, incumbent spec, memory int64, config autotune.Config, haste Haste) string {
+		d := gpu(incumbent, spec{Name: "challenger", Time: ms})
+		d.Memory = memory
+		r := product(20)
+		candidates, err := d.Candidates(r.Task)
+		require.NoError(t, err)
+		d.Specs = d.Specs[1:]
+		r.Incumbent = &candidates[0]
+		r.Haste = haste
+		config.CacheDir = t.TempDir()
+		return pickAll(t, d, config, r)[0].Winner
+	}
+	slow := spec{Name: "incumbent", Trusted: true, Time: 2 * ms, Workspace: 1 << 20}
+	bubble(t, func(t *testing.T) {
+		assert.Equal(t, "challenger", winner(t, slow, 0, autotune.Config{}, Thorough))
+		assert.Equal(t, "incumbent", winner(t, spec{Name: "incumbent", Trusted: true, Time: ms}, 0, autotune.Config{}, Thorough))
+		assert.Equal(t, "incumbent", winner(t, slow, 1<<20, autotune.Config{}, Thorough), "without room for its trial")
+		assert.Equal(t, "incumbent", winner(t, slow, 0, autotune.Config{}, Aside))
+		for _, config := range []autotune.Config{
+			{Mode: autotune.Off, WorkspaceLimit: 1},
+			{Mode: autotune.CacheOnly},
+			{Deterministic: true},
+			{Force: []string{"incumbent"}},
+		} {
+			assert.Equal(t, "incumbent", winner(t, slow, 0, config, Thorough), "%+v", config)
+		}
+	})
+}
+
+func TestLaterPicksShareAGraphsBudget(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		tuner := New(gpu(plain, spec{Name: "fast", Time: ms}), autotune.Config{Budget: time.Second})
+		for spent, want := range map[time.Duration]autotune.Source{time.Second: autotune.NoTime, ms: autotune.Measured} {
+			_, choices, err := tuner.PickMore([]autotune.Choice{{Spent: spent}}, []Request{product(20 + int(spent/ms))})
+			require.NoError(t, err)
+			assert.Equal(t, want, choices[0].Source)
+		}
+	})
+}
+
 func TestIdenticalTasksAreTunedOnce(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		d := gpu(plain, spec{Name: "fast", Time: ms})

@@ -40,6 +40,7 @@ func (e *Engine) composed(call driver.Call) (driver.Plan, error) {
 	if err := x.pick(e, e.guesser, tuner.Thorough); err != nil {
 		return driver.Plan{}, err
 	}
+	x.layout = layOut(x, e.info.Queued)
 	kernel := driver.Subprogram{Bytes: x.sizes.arena, Steps: func(s driver.Step) []driver.Step {
 		p := placer{executable: x, arena: s.Workspace, given: map[*lower.Buffer]driver.Region{}}
 		for i, b := range x.schedule.Inputs {

@@ -37,31 +37,35 @@ func (e *Engine) build(g ir.Graph, haste tuner.Haste) (*executable, error) {
 	if err := x.pick(e, e.tuner, haste); err != nil {
 		return nil, err
 	}
+	if err := x.join(e, haste); err != nil {
+		return nil, errors.Join(err, x.free())
+	}
+	x.layout = layOut(x, e.info.Queued)
 	if err := x.mirror(e, x.schedule.Steps); err != nil {
 		return nil, errors.Join(err, x.free())
 	}
 	return x, nil
 }
 
-// pick chooses the kernels, and lays out the memory that they need.
-func (x *executable) pick(e *Engine, t *tuner.Tuner, haste tuner.Haste) error {
+// pick chooses the kernels.
+func (x *executable) pick(e *Engine, t *tuner.Tuner, haste tuner.Haste) (err error) {
 	requests := make([]tuner.Request, len(x.schedule.Tasks))
 	for i, task := range x.schedule.Tasks {
-		requests[i] = tuner.Request{
-			Task:   task.Calls,
-			Site:   task.Site,
-			TF32:   e.config.Precision != device.F32,
-			BF16:   e.config.Precision == device.BF16,
-			Rivals: e.rivals(task.Calls),
-			Haste:  haste,
-		}
+		requests[i] = e.request(task, haste)
+		requests[i].Rivals = e.rivals(task.Calls)
 	}
-	var err error
-	if x.plans, x.choices, err = t.Pick(requests); err != nil {
-		return err
+	x.plans, x.choices, err = t.Pick(requests)
+	return err
+}
+
+func (e *Engine) request(task lower.Task, haste tuner.Haste) tuner.Request {
+	return tuner.Request{
+		Task:  task.Calls,
+		Site:  task.Site,
+		TF32:  e.config.Precision != device.F32,
+		BF16:  e.config.Precision == device.BF16,
+		Haste: haste,
 	}
-	x.layout = layOut(x, e.info.Queued)
-	return nil
 }
 
 func (x *executable) kernel(s lower.Step) driver.Kernel { return x.plans[s.Task].Kernels[s.Call] }

@@ -196,12 +196,26 @@ func (p *Program) label(s lower.Step) Timing {
 	return t
 }
 
-// describe names a call. Of a fused one it shows the largest loop.
+// describe names a call.
 func describe(call driver.Call) string {
-	op, ok := call.Op.(ir.Fused)
-	if !ok {
+	switch op := call.Op.(type) {
+	case ir.Fused:
+		return describeLoops(op)
+	case ir.Joint:
+		var parts []string
+		for _, p := range []ir.Part{op.Before, op.Core, op.After} {
+			if p.Present() {
+				parts = append(parts, describe(driver.Call{Op: p.Op, In: p.In}))
+			}
+		}
+		return strings.Join(parts, ", then ")
+	default:
 		return ir.Describe(call.Op, call.In[:min(len(call.In), 4)])
 	}
+}
+
+// describeLoops shows the largest.
+func describeLoops(op ir.Fused) string {
 	loop := slices.MaxFunc(op.Loops, func(a, b ir.Loop) int { return a.Shape.Size() - b.Shape.Size() })
 	var fns []string
 	loads := 0

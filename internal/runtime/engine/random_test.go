@@ -99,6 +99,10 @@ func (g *generator) program(withGradients bool) ir.Graph {
 
 // checkProgram runs a graph three times, with a variable replaced before the last.
 func checkProgram(t *testing.T, d *device.Device, precision device.Precision, g *generator, graph ir.Graph, tolerance float64) {
+	checkConfigured(t, d, engine.Config{Precision: precision, Tuning: autotune.Config{Mode: autotune.Off}}, g, graph, tolerance)
+}
+
+func checkConfigured(t *testing.T, d *device.Device, config engine.Config, g *generator, graph ir.Graph, tolerance float64) engine.Summary {
 	roots := slices.Clone(graph.Outputs)
 	for _, u := range graph.Updates {
 		roots = append(roots, u.Value)
@@ -108,7 +112,7 @@ func checkProgram(t *testing.T, d *device.Device, precision device.Precision, g 
 			t.Log(listing(roots))
 		}
 	}()
-	e, err := engine.New(d, engine.Config{Precision: precision, Tuning: autotune.Config{Mode: autotune.Off}})
+	e, err := engine.New(d, config)
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, e.Close()) }()
 	p, err := e.Program(nil, func() ir.Graph {
@@ -131,15 +135,11 @@ func checkProgram(t *testing.T, d *device.Device, precision device.Precision, g 
 			got = append(got, value)
 		}
 		for i := range want {
-			require.NoError(
-				t,
-				kernelbench.Tolerance{Relative: tolerance, Floor: 1, Summed: true}.Compare(got[i], want[i]),
-				"root %d in run %d",
-				i,
-				run,
-			)
+			err := kernelbench.Tolerance{Relative: tolerance, Floor: 1, Summed: true}.Compare(got[i], want[i])
+			require.NoError(t, err, "root %d in run %d", i, run)
 		}
 	}
+	return p.Summary()
 }
 
 // eachCompiler runs f on both real devices, and on a fake one that is compiled

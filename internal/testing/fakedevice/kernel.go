@@ -63,6 +63,10 @@ func (k kernel) fail(stage Stage) error {
 func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 	candidates := make([]driver.Candidate, len(d.Specs))
 	for i, s := range d.Specs {
+		if op, ok := task[0].Op.(ir.Joint); ok {
+			s.Name += op.Suffix()
+			s.Trusted = false
+		}
 		candidates[i] = driver.Candidate{
 			Name: s.Name, Notes: s.Notes, Trusted: s.Trusted,
 			Build: func() (driver.Plan, error) { return d.build(s, task) },

@@ -41,6 +41,8 @@ func Eval(op ir.Op, in ...ir.Array) ([]ir.Array, error) {
 	case ir.FusedScan:
 		fusedScan(op, in, out)
 		return out, nil
+	case ir.Joint:
+		return joint(op, in, out)
 	case ir.ImageScan:
 		return out, scan(op.Scan, in, out)
 	case ir.While:
@@ -154,6 +156,26 @@ func evalKernel(op ir.Op, in, out []ir.Array) bool {
 		return false
 	}
 	return true
+}
+
+// joint evaluates the parts in turn.
+func joint(op ir.Joint, in, out []ir.Array) (_ []ir.Array, err error) {
+	core, before, after := ir.Divide(op, in, out)
+	if op.Before.Present() {
+		if before.Out, err = Eval(op.Before.Op, before.In...); err != nil {
+			return nil, err
+		}
+		core.In[0] = ir.Array{Type: op.Core.In[0], Data: before.Out[op.Feed].Data}
+	}
+	if core.Out, err = Eval(op.Core.Op, core.In...); err != nil {
+		return nil, err
+	}
+	if op.After.Present() {
+		after.In[op.Drain] = ir.Array{Type: op.After.In[op.Drain], Data: core.Out[0].Data}
+		after.Out, err = Eval(op.After.Op, after.In...)
+	}
+	_, out = ir.Unite(op, core, before, after)
+	return out, err
 }
 
 // floats returns a's elements, or nil if a is absent.

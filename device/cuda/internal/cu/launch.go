@@ -163,6 +163,9 @@ func (s Stream) Launch(f Function, l Launch, args ...any) error {
 		case reflect.Int, reflect.Uint, reflect.Pointer, reflect.String, reflect.Invalid:
 			return fmt.Errorf("kernel argument %d is a %T, which has no fixed layout", i, arg)
 		case reflect.Slice:
+			if v.Len() == 0 {
+				return fmt.Errorf("kernel argument %d is empty", i)
+			}
 			pointers[i] = v.UnsafePointer()
 		default:
 			boxed := reflect.New(v.Type())

@@ -1,0 +1,91 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/compiler/lower"
+	"github.com/volute-ml/volute/internal/compiler/tuner"
+)
+
+// join lets a GPU's kernels run the loops beside them, where the tuner finds that faster than
+// the steps that it has chosen so far.
+func (x *executable) join(e *Engine, haste tuner.Haste) error {
+	if !e.info.Queued {
+		return nil
+	}
+	if err := x.joinSide(e, lower.After, haste); err != nil {
+		return err
+	}
+	return x.joinSide(e, lower.Before, haste)
+}
+
+func (x *executable) joinSide(e *Engine, side lower.Side, haste tuner.Haste) error {
+	junctions := x.schedule.Junctions(side, e.device.Supports)
+	if len(junctions) == 0 {
+		return nil
+	}
+	requests := make([]tuner.Request, len(junctions))
+	for i, j := range junctions {
+		requests[i] = e.request(j.Task, haste)
+		requests[i].Incumbent = x.apart(j, side)
+	}
+	plans, choices, err := e.tuner.PickMore(x.choices, requests)
+	if err != nil {
+		return err
+	}
+	var joined []lower.Junction
+	for i, j := range junctions {
+		if choices[i].Winner != requests[i].Incumbent.Name {
+			j.Step.Task = len(x.schedule.Tasks)
+			joined = append(joined, j)
+		}
+		x.schedule.Tasks = append(x.schedule.Tasks, j.Task)
+	}
+	x.plans = append(x.plans, plans...)
+	x.choices = append(x.choices, choices...)
+	x.schedule.Join(joined)
+	return nil
+}
+
+// apart returns a junction's two steps as a candidate for its task. It has the name of the
+// kernel's own winner, so that one that is forced stays.
+func (x *executable) apart(j lower.Junction, side lower.Side) *driver.Candidate {
+	kernel := j.Apart[0]
+	between := kernel.Out[0]
+	if side == lower.Before {
+		kernel = j.Apart[1]
+		between = kernel.In[0]
+	}
+	// The workspace holds the tensor between the steps unless that is a result, and then their own.
+	own := 0
+	if !slices.ContainsFunc(j.Step.Out, between.Coincides) {
+		own = aligned(between.Type.Bytes())
+	}
+	subprogram := driver.Subprogram{Bytes: own + max(x.kernel(j.Apart[0]).Workspace(), x.kernel(j.Apart[1]).Workspace())}
+	subprogram.Steps = func(whole driver.Step) (steps []driver.Step) {
+		refs := slices.Concat(j.Step.In, j.Step.Out)
+		regions := slices.Concat(whole.In, whole.Out)
+		place := func(part []lower.Ref) []driver.Region {
+			placed := make([]driver.Region, len(part))
+			for i, ref := range part {
+				if at := slices.IndexFunc(refs, ref.Coincides); at >= 0 {
+					placed[i] = regions[at]
+				} else if ref.Buffer != nil {
+					placed[i] = within(whole.Workspace, 0, ref.Type.Bytes())
+				}
+			}
+			return placed
+		}
+		for _, s := range j.Apart {
+			step := driver.Step{Kernel: x.kernel(s), In: place(s.In), Out: place(s.Out)}
+			if bytes := step.Kernel.Workspace(); bytes > 0 {
+				step.Workspace = within(whole.Workspace, own, bytes)
+			}
+			steps = append(steps, step)
+		}
+		return steps
+	}
+	build := func() (driver.Plan, error) { return driver.Plan{Kernels: []driver.Kernel{subprogram}}, nil }
+	return &driver.Candidate{Name: x.choices[kernel.Task].Winner, Trusted: true, Build: build}
+}

@@ -1,0 +1,98 @@
+package engine_test
+
+import (
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/volute-ml/volute/autotune"
+	"github.com/volute-ml/volute/device"
+	"github.com/volute-ml/volute/internal/ir"
+	"github.com/volute-ml/volute/internal/ir/compose"
+	"github.com/volute-ml/volute/internal/runtime/devices"
+	"github.com/volute-ml/volute/internal/runtime/engine"
+	"github.com/volute-ml/volute/internal/testing/conformance"
+	"github.com/volute-ml/volute/internal/testing/fakedevice"
+	"github.com/volute-ml/volute/internal/testing/testdevice"
+)
+
+// onJoiningDevice runs f on a fake GPU whose kernels all take the same time, so that every joint wins.
+func onJoiningDevice(t *testing.T, f func(t *testing.T, d *device.Device)) {
+	t.Setenv("VOLUTE_CACHE", t.TempDir())
+	synctest.Test(t, func(t *testing.T) {
+		fake := fakedevice.New(fakedevice.Spec{Name: "reference", Workspace: 100, Time: 50 * time.Millisecond})
+		fake.Queued = true
+		fake.Joins = true
+		f(t, (*device.Device)(devices.Share(fake, nil)))
+		assert.NoError(t, fake.Close())
+	})
+}
+
+// joints counts a program's by the ends of their names.
+func joints(t *testing.T, s engine.Summary, counts map[string]int) {
+	for _, c := range s.Choices {
+		assert.NotContains(t, c.String(), "faulty")
+		if _, sides, ok := strings.Cut(c.Winner, "+"); ok {
+			counts[sides]++
+		}
+	}
+}
+
+func TestRandomGraphsWithJoints(t *testing.T) {
+	counts := map[string]int{}
+	eachSeed(t, *graphs/2, generator{dtype: ir.Float32, smooth: true}, func(t *testing.T, g *generator) {
+		onJoiningDevice(t, func(t *testing.T, d *device.Device) {
+			// Most are too small to be measured, so the joints are forced.
+			tuning := autotune.Config{Force: []string{"reference+" + oneOf(g, "before", "after", "both")}}
+			joints(t, checkConfigured(t, d, engine.Config{Tuning: tuning}, g, g.program(true), 1e-4), counts)
+		})
+	})
+	assert.Positive(t, counts["before"])
+	assert.Positive(t, counts["after"])
+}
+
+// invertedResidual returns the gradients of one of MobileNet's blocks, with a smooth activation.
+func invertedResidual(g *generator, batch, size, narrow, wide int) ir.Graph {
+	layer := func(x *ir.Value, kernel, groups, out int) *ir.Value {
+		window := conformance.Window(x.Shape[1:3], []int{kernel, kernel}, 1, kernel/2)
+		op := ir.Conv{Convolution: ir.Convolution{Window: window, Groups: groups}}
+		return g.normalized(ir.Apply(op, x, g.input(out, kernel, kernel, x.Shape[3]/groups), nil, nil)[0], 0, 1, 2)
+	}
+	x := g.input(batch, size, size, narrow)
+	y := compose.SiLU(layer(x, 1, 1, wide))
+	y = compose.SiLU(layer(y, 3, wide, wide))
+	y = ir.Add.Of(x, layer(y, 1, 1, narrow))
+	return ir.Graph{Outputs: append(g.gradients(g.weighted([]*ir.Value{y}), g.sources()), y)}
+}
+
+func TestBatchNormJoinsItsConvolutions(t *testing.T) {
+	check := func(t *testing.T, d *device.Device, tuning autotune.Config, batch, size, narrow, wide int) (engine.Summary, map[string]int) {
+		g := &generator{Rand: rand.New(rand.NewPCG(1, 0)), dtype: ir.Float32}
+		config := engine.Config{Precision: device.F16, Tuning: tuning}
+		summary := checkConfigured(t, d, config, g, invertedResidual(g, batch, size, narrow, wide), 2e-2)
+		counts := map[string]int{}
+		joints(t, summary, counts)
+		return summary, counts
+	}
+	t.Run("queued", func(t *testing.T) {
+		onJoiningDevice(t, func(t *testing.T, d *device.Device) {
+			apart, none := check(t, d, autotune.Config{Mode: autotune.Off}, 2, 24, 4, 8)
+			assert.Empty(t, none)
+			joined, counts := check(t, d, autotune.Config{Budget: time.Hour}, 2, 24, 4, 8)
+			assert.GreaterOrEqual(t, counts["after"], 3)
+			assert.GreaterOrEqual(t, counts["both"], 2)
+			assert.Equal(t, apart.Steps-counts["after"]-counts["before"]-counts["both"], joined.Steps)
+			_, forced := check(t, d, autotune.Config{Force: []string{"reference"}}, 2, 24, 4, 8)
+			assert.Empty(t, forced)
+		})
+	})
+	t.Run("cuda", func(t *testing.T) {
+		forced := []string{"depthwise/large+after", "resident/96x16+after", "resident/32x16+after"}
+		_, counts := check(t, testdevice.Open(t, "cuda"), autotune.Config{Force: forced}, 8, 35, 24, 88)
+		assert.GreaterOrEqual(t, counts["after"], 2)
+	})
+}
