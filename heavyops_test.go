@@ -34,7 +34,7 @@ func inspect(t *testing.T, pattern string, visit func(n ast.Node, at token.Posit
 // heavyOps returns the types of package ir that say how they narrow, as every kernel
 // must, but for those that the compiler itself is made of.
 func heavyOps(t *testing.T) []string {
-	basic := []string{"Fused", "Gather", "SendBucket"}
+	basic := []string{"Fused", "Joint", "Gather", "SendBucket"}
 	var names []string
 	inspect(t, "internal/ir", func(n ast.Node, _ token.Position) {
 		method, ok := n.(*ast.FuncDecl)

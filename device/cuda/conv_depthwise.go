@@ -27,7 +27,7 @@ func (c convolution) suitsDepthwise() bool {
 			return false
 		}
 	}
-	if c.guests.Before != nil || c.guests.After.IsSampled() && c.spreads() {
+	if c.guests.After.IsSampled() && c.spreads() {
 		return false
 	}
 	small := c.Taps() <= maxTaps && slices.Max(w.Stride[:]) <= maxStride && slices.Max(w.Dilation[:]) <= maxDilation
@@ -38,7 +38,7 @@ func (d *Device) depthwiseCandidates(c convolution, shapes []depthwiseShape) []d
 	var candidates []driver.Candidate
 	for _, shape := range shapes {
 		t := depthwise{c, shape}
-		if t.sharedBytes() > d.gpu.MaxShared {
+		if t.sharedBytes() > d.gpu.MaxShared || c.guests.Before != nil && !t.ownsInputs() {
 			continue
 		}
 		build := (*builder).depthwiseConv
@@ -50,24 +50,47 @@ func (d *Device) depthwiseCandidates(c convolution, shapes []depthwiseShape) []d
 	return candidates
 }
 
-// axis returns the kernels' Axis for regions of an extent, and their number.
-func (t depthwise) axis(axis, extent int) (argument []byte, regions int) {
+// depthwiseAxis says where on an axis the regions lie.
+type depthwiseAxis struct {
+	inputs, outputs         int
+	firstInput, firstOutput int // of the first region
+	regions, dilation       int
+}
+
+// axis returns one with regions of an extent.
+func (t depthwise) axis(axis, extent int) depthwiseAxis {
 	w := t.In3D()
-	inputs := w.Input[axis]
-	outputs := w.Output()[axis]
-	firstInput := -w.Before[axis]
-	firstOutput := 0
-	stride, dilation := w.Stride[axis], w.Dilation[axis]
+	a := depthwiseAxis{inputs: w.Input[axis], outputs: w.Output()[axis], firstInput: -w.Before[axis], dilation: w.Dilation[axis]}
 	if w.Kernel[axis] == 1 {
-		dilation = 1
+		a.dilation = 1
 	}
-	if t.Direction == cudnn.DataGrad {
-		inputs, outputs = outputs, inputs
-		firstInput = w.Before[axis]/stride - (w.Kernel[axis]-1)/stride*dilation
-		firstOutput = -(w.Before[axis] % stride)
+	if stride := w.Stride[axis]; t.Direction == cudnn.DataGrad {
+		a.inputs, a.outputs = a.outputs, a.inputs
+		a.firstInput = w.Before[axis]/stride - (w.Kernel[axis]-1)/stride*a.dilation
+		a.firstOutput = -(w.Before[axis] % stride)
 	}
-	regions = ceilDiv(outputs-firstOutput, extent*dilation) * min(dilation, outputs)
-	return slices.Concat(narrowIndex.Divisors(regions, dilation), narrowIndex.Numbers(inputs, outputs, firstInput, firstOutput)), regions
+	a.regions = ceilDiv(a.outputs-a.firstOutput, extent*a.dilation) * min(a.dilation, a.outputs)
+	return a
+}
+
+// argument returns the kernels' Axis.
+func (a depthwiseAxis) argument() []byte {
+	return slices.Concat(narrowIndex.Divisors(a.regions, a.dilation), narrowIndex.Numbers(a.inputs, a.outputs, a.firstInput, a.firstOutput))
+}
+
+// ownsInputs reports whether the tiles' patches divide the whole input among them, as a loop that makes it needs.
+func (t depthwise) ownsInputs() bool {
+	w := t.In3D()
+	owns := func(axis, tile int) bool {
+		a := t.axis(axis, tile)
+		stride := w.Stride[axis]
+		advance, patch := tile*stride, (tile-1)*stride+w.Kernel[axis]
+		if t.spreads() {
+			advance, patch = tile/stride, (tile-1)/stride+(w.Kernel[axis]-1)/stride+1
+		}
+		return a.dilation == 1 && a.firstInput <= 0 && advance-a.firstInput <= patch && a.regions*advance >= a.inputs
+	}
+	return !t.staged() && owns(1, t.rows) && owns(2, t.columns)
 }
 
 // lanes returns how many vectors of channels a block takes. Where it has the choice, that
@@ -117,9 +140,9 @@ func (t depthwise) sharedBytes() int {
 // Parts is the number of blocks that have the same channels.
 func (t depthwise) launch(gpu cu.GPU) (l cu.Launch, geometry []byte, parts int) {
 	const fewTurns, manyTurns = 2, 8
-	rows, down := t.axis(1, t.rows*t.down)
-	columns, across := t.axis(2, t.columns*t.across)
-	regions := t.Batch * down * across
+	rows := t.axis(1, t.rows*t.down)
+	columns := t.axis(2, t.columns*t.across)
+	regions := t.Batch * rows.regions * columns.regions
 	l.Block = cu.Dim{X: t.lanes(), Y: depthwiseThreads / t.lanes()}
 	l.Shared = t.sharedBytes()
 	groups := ceilDiv(t.In/t.channels, l.Block.X)
@@ -133,7 +156,8 @@ func (t depthwise) launch(gpu cu.GPU) (l cu.Launch, geometry []byte, parts int) 
 	}
 	parts = ceilDiv(regions, regionsOfBlock*turns)
 	l.Grid.X = groups * parts
-	geometry = slices.Concat(rows, columns, narrowIndex.Numbers(t.In, regions), narrowIndex.Divisors(groups), narrowIndex.Numbers(parts))
+	geometry = slices.Concat(rows.argument(), columns.argument(),
+		narrowIndex.Numbers(t.In, regions), narrowIndex.Divisors(groups), narrowIndex.Numbers(parts))
 	return l, geometry, parts
 }
 
@@ -144,6 +168,11 @@ func (t depthwise) code(entry string) source {
 		"KERNEL_1": w.Kernel[1], "STRIDE_1": w.Stride[1], "TILE_1": t.rows, "DOWN": t.down,
 		"KERNEL_2": w.Kernel[2], "STRIDE_2": w.Stride[2], "TILE_2": t.columns, "ACROSS": t.across,
 		"SPREAD": t.spreads(), "FILTER_GRAD": t.Direction == cudnn.FilterGrad, "RELU": t.ReLU, "RESIDUAL": t.Residual,
+		"OWN_1": 0, "OWN_2": 0,
+	}
+	if t.guests.Before != nil {
+		defines["OWN_1"] = -t.axis(1, t.rows).firstInput
+		defines["OWN_2"] = -t.axis(2, t.columns).firstInput
 	}
 	return t.hostSource(entry, defines, "mma.cuh", "conv_depthwise.cu")
 }
@@ -155,8 +184,8 @@ func (b *builder) depthwiseConv(t depthwise) *kernel {
 	return b.hosting(t.convolution, parts, &kernel{record: func(s *stream, m operands) error {
 		at := t.tensors(m)
 		constant := s.isConstant(at.Filter, t.filter.Bytes())
-		_, after := t.guests.arguments(m)
-		return s.startAs(f, l, m.in[0], at.Filter, m.out[0], at.Bias, at.Residual, geometry, turned, constant, after, m.workspace)
+		before, after := t.guests.arguments(m)
+		return s.startAs(f, l, m.in[0], at.Filter, m.out[0], at.Bias, at.Residual, geometry, turned, constant, before, after, m.workspace)
 	}})
 }
 

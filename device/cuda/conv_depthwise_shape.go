@@ -33,6 +33,9 @@ func (c convolution) depthwiseShapes(gpu cu.GPU) []depthwiseShape {
 		shapes = append(shapes, c.stagedShape())
 	}
 	shapes = append(shapes, c.largeShape())
+	if c.guests.Before != nil && c.Taps() <= smallFilter {
+		shapes = append(shapes, c.broadShape())
+	}
 	if hasSmall && results < many {
 		shapes = append(shapes, c.smallShape())
 	}
@@ -89,10 +92,24 @@ func (c convolution) largeShape() depthwiseShape {
 	if s.channels*c.Taps() > registers {
 		s.ahead, s.blocks = 3, 2
 	}
-	if c.guests.After.LoadedBytes() > 0 && c.Taps() <= smallFilter { // which waits in registers too
+	// What the loops read waits in registers too.
+	switch before := c.guests.Before; {
+	case before != nil && (c.strides() || c.Taps() > smallFilter || before.LoadedBytes() > c.DType.Size()):
+		s.ahead, s.blocks = 3, 2
+	case before != nil:
+		s.blocks = 3
+	case c.guests.After.LoadedBytes() > 0 && c.Taps() <= smallFilter:
 		s.rows = 2
 	}
 	return c.fitted(s)
+}
+
+// broadShape has fewer channels and more pixels, so that a loop before the kernel computes each pixel less often.
+func (c convolution) broadShape() depthwiseShape {
+	return c.fitted(depthwiseShape{
+		name: "broad", rows: 4, columns: 4, channels: c.channelsOfThread(2),
+		down: 1, across: 1, ahead: 3, blocks: 3,
+	})
 }
 
 func (c convolution) smallShape() depthwiseShape {

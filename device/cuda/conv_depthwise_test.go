@@ -82,6 +82,9 @@ func everyDepthwiseShape(c convolution, d *Device) []depthwiseShape {
 	if c.Direction != cudnn.FilterGrad {
 		shapes = append(shapes, c.smallShape())
 	}
+	if c.guests.Before != nil {
+		shapes = append(shapes, c.broadShape())
+	}
 	if c.suitsStaging(d.gpu) {
 		shapes = append(shapes, c.stagedShape())
 	}

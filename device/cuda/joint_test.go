@@ -67,6 +67,8 @@ func jointCases() []conformance.Case {
 	window := square(ir.BFloat16, 2, 15, 40, 24, 3, 1)
 	depthwise := squareDepthwise(ir.BFloat16, 3, 21, 152, 3, 1)
 	strided := squareDepthwise(ir.Float16, 3, 33, 40, 3, 2)
+	causal := conformance.Window([]int{203}, []int{4}, 1, 0)
+	causal.Before[0] = 3
 	return []conformance.Case{
 		conformance.Joined(none, widen.Forward(), moments, true),
 		conformance.Joined(normalizing, narrow.Forward(), moments, true),
@@ -86,6 +88,12 @@ func jointCases() []conformance.Case {
 		conformance.Joined(none, squareDepthwise(ir.Float32, 5, 19, 22, 5, 1).DataGrad(), gradientSums, true),
 		conformance.Joined(none, squareDepthwise(ir.Float16, 2, 11, 37, 3, 1).Forward(), gating, false),
 		conformance.Joined(none, strided.Forward(), scaling, false),
+		conformance.Joined(normalizing, depthwise.Forward(), moments, true),
+		conformance.Joined(normalizing, strided.Forward(), moments, true),
+		conformance.Joined(inputsGradient, depthwise.DataGrad(), gradientSums, true),
+		conformance.Joined(inputsGradient, strided.DataGrad(), gradientSums, true),
+		conformance.Joined(inputsGradient, squareDepthwise(ir.Float32, 2, 18, 6, 5, 2).DataGrad(), none, true),
+		conformance.Joined(gating, depthwiseOf(ir.Float16, 2, 37, causal).Forward(), none, true),
 		conformance.Joined(conformance.Exciting, widen.DataGrad(), conformance.Exciting, false),
 	}
 }
@@ -141,4 +149,6 @@ func TestLoopsThatNoKernelRunsAreRefused(t *testing.T) {
 	assert.True(t, d.Supports(conformance.Joined(nil, core, after(func(l *conformance.Loop, x int) { l.Store(x) }), true).Task[0]))
 	window := square(ir.BFloat16, 200, 9, 16, 24, 3, 1).Forward()
 	assert.False(t, d.Supports(conformance.Joined(conformance.Rectifying, window, nil, true).Task[0]), "a loop before a window")
+	unpadded := depthwiseOf(ir.BFloat16, 200, 32, conformance.Window([]int{10, 10}, []int{3, 3}, 1, 0)).Forward()
+	assert.False(t, d.Supports(conformance.Joined(conformance.Rectifying, unpadded, nil, true).Task[0]), "pixels that no tile owns")
 }

@@ -33,6 +33,7 @@ template <int WIDTH, int STRIDE, int TILE> struct Reach {
   static constexpr int tap(int in, int out) { return SPREAD ? (in - LEAD) * STRIDE + WIDTH - 1 - out : in - out * STRIDE; }
   static constexpr bool joins(int in, int out) { return 0 <= tap(in, out) && tap(in, out) < WIDTH; }
   static constexpr int INPUTS = last_input(TILE - 1) + 1;
+  static constexpr int ADVANCE = SPREAD ? TILE / STRIDE : TILE * STRIDE;  // from one run's inputs to the next's
 
   I input, output;  // where they start
 
@@ -106,6 +107,27 @@ struct Global {
   }
 };
 
+// Computed has Before make a patch. Of the tiles that need a pixel, the one that stores it has it
+// within ADVANCE of its own (OWN_1, OWN_2).
+struct Computed {
+  const Before& before;
+  const Before::Channel (&channels)[V];
+  Lattice lattice;
+  bool stores;
+
+  INLINE Before::Loaded<V> read(int row, int column) const { return before.fetch<V>(lattice.element(row, column), lattice.has(row, column)); }
+};
+
+// input_of completes what a patch has read.
+template <class Patch> INLINE Stored input_of(const Patch&, Stored stored, int row, int column) { return stored; }
+INLINE Stored input_of(const Computed& patch, const Before::Loaded<V>& loaded, int row, int column) {
+  const bool present = patch.lattice.has(row, column);
+  const bool owned = (u32)(row - OWN_1) < Rows::ADVANCE && (u32)(column - OWN_2) < Columns::ADVANCE;
+  Stored input;
+  patch.before.run<T, V>(input, loaded, patch.channels, patch.lattice.element(row, column), patch.stores && owned && present, nullptr);
+  return present ? input : Stored{};
+}
+
 // each_tile calls take(patch, gradients, results) for each of a thread's tiles. Only a
 // filter's gradient has dy.
 #if !STAGED
@@ -168,7 +190,7 @@ template <class Take> INLINE void each_tile(const T* x, const T* dy, const Geome
 // sweep calls term(row, column, tap, input) for each tap of each result of a tile, and
 // finish(row) after the last of a row.
 template <class Patch, class Term, class Finish> INLINE void sweep(const Patch& patch, Term term, Finish finish) {
-  Stored stored[Rows::INPUTS][Columns::INPUTS];
+  decltype(patch.read(0, 0)) stored[Rows::INPUTS][Columns::INPUTS];
 #pragma unroll
   for (int r = -AHEAD; r < Rows::INPUTS; r++) {
 #pragma unroll
@@ -177,7 +199,7 @@ template <class Patch, class Term, class Finish> INLINE void sweep(const Patch& 
     if (r < 0) continue;
     Vector inputs[Columns::INPUTS];
 #pragma unroll
-    for (int c = 0; c < Columns::INPUTS; c++) inputs[c] = widened<T, V>(stored[r][c]);
+    for (int c = 0; c < Columns::INPUTS; c++) inputs[c] = widened<T, V>(input_of(patch, stored[r][c], r, c));
 #pragma unroll
     for (int row = 0; row < TILE_1; row++) {
       if (Rows::joins(r, row)) {
@@ -222,13 +244,22 @@ INLINE void read_filter(float (&weights)[V][TAPS], const T* filter, const Geomet
 // Y may be null if After needs it alone.
 KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise(const T* x, const T* filter, T* y, const T* bias, const T* residual,
                                                          const GRID_CONSTANT Geometry g, bool turned, bool constant_filter,
-                                                         const GRID_CONSTANT After after, float* partial) {
+                                                         const GRID_CONSTANT Before before, const GRID_CONSTANT After after, float* partial) {
   const Share share(g);
   float weights[V][TAPS];
   if (!constant_filter) await_inputs();
   read_filter(weights, filter, g, share, turned);
   await_inputs();
   const Vector shift = widened<T, V>(read_raw<V>(bias + share.channel(), bias && share.channel() < g.channels));
+
+  const I first_channel = min(share.channel(), g.channels - V);
+  Before::Channel input_channels[V];
+#pragma unroll
+  for (int j = 0; j < V; j++) input_channels[j] = before.channel(first_channel + j, 0);
+  const auto inputs = [&](const auto& patch, bool stores) {
+    if constexpr (Before::PRESENT) return Computed{before, input_channels, patch.lattice, stores};
+    else return patch;
+  };
 
   // convolve calls put(row, column, result) for each result of a tile.
   const auto convolve = [&](const auto& patch, const Lattice& results, auto put) {
@@ -256,13 +287,13 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise(const T* x, const T* fi
   Vector sample = {};
   if constexpr (After::SAMPLED) {
     const Region first = Region::numbered(0, g, share.channel());
-    convolve(Global{x, first.inputs}, first.results, [&](int row, int column, Stored result) {
+    convolve(inputs(Global{x, first.inputs}, false), first.results, [&](int row, int column, Stored result) {
       if (row == 0 && column == 0) sample = widened<T, V>(result);
     });
   }
   After::Channel channels[V];
 #pragma unroll
-  for (int j = 0; j < V; j++) channels[j] = after.channel(min(share.channel(), g.channels - V) + j, sample.at[j]);
+  for (int j = 0; j < V; j++) channels[j] = after.channel(first_channel + j, sample.at[j]);
 
   Totals<After, V> totals;
   each_tile(x, nullptr, g, share, [&](const auto& patch, const auto&, const Lattice& results) {
@@ -272,7 +303,7 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise(const T* x, const T* fi
       const int row = i / TILE_2, column = i % TILE_2;
       loaded[row][column] = after.fetch<V>(results.element(row, column), results.has(row, column));
     }
-    convolve(patch, results, [&](int row, int column, Stored result) {
+    convolve(inputs(patch, true), results, [&](int row, int column, Stored result) {
       const bool present = results.has(row, column);
       Stored* to = results.at(y, row, column);
       if (present && (!After::PRESENT || y)) *to = result;
