@@ -31,12 +31,12 @@ func Joined(before Guest, core Case, after Guest, keeps bool) Case {
 // channelOperand adds an operand with a float32 for each channel, and reads it.
 func (l *Loop) channelOperand() int { return l.Load(l.Operand(ir.Float32, l.current().Shape[1])) }
 
-// normalized returns x less a mean, and that with a scale and a bias.
-func (l *Loop) normalized(x int) (centred, y int) {
-	centred = l.Apply(ir.Sub, x, l.channelOperand())
+// normalized applies a batch norm's statistics, scale and bias.
+func (l *Loop) normalized(x int) int {
+	centred := l.Apply(ir.Sub, x, l.channelOperand())
 	variance := l.Apply(ir.Add, l.Apply(ir.Abs, l.channelOperand()), l.Const(ir.Float32, 0.5))
 	factor := l.Apply(ir.Div, l.channelOperand(), l.Apply(ir.Sqrt, variance))
-	return centred, l.Apply(ir.Add, l.Apply(ir.Mul, centred, factor), l.channelOperand())
+	return l.Apply(ir.Add, l.Apply(ir.Mul, centred, factor), l.channelOperand())
 }
 
 // SampledMoments is the [Guest] of batch norm's statistics, which it takes about the first pixel.
@@ -53,7 +53,7 @@ func SampledMoments(d ir.DType, pixels, channels int) *Loop {
 // Rectifying is the [Guest] of a batch norm with a residual and a ReLU.
 func Rectifying(d ir.DType, pixels, channels int) *Loop {
 	l := NewLoop(pixels, channels)
-	_, y := l.normalized(l.Input(d))
+	y := l.normalized(l.Input(d))
 	l.StoreAs(d, l.Apply(ir.ReLU, l.Apply(ir.Add, y, l.Input(d))))
 	return l
 }
@@ -80,7 +80,7 @@ func GradientSums(d ir.DType, pixels, channels int) *Loop {
 func InputGradient(d ir.DType, pixels, channels int) *Loop {
 	l := NewLoop(pixels, channels)
 	gradient, centred := l.passedGradient(d)
-	_, dx := l.normalized(l.Apply(ir.Sub, gradient, l.Apply(ir.Mul, centred, l.channelOperand())))
+	dx := l.normalized(l.Apply(ir.Sub, gradient, l.Apply(ir.Mul, centred, l.channelOperand())))
 	l.StoreAs(d, dx)
 	l.StoreAs(d, gradient)
 	return l
