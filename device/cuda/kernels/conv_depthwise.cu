@@ -115,7 +115,9 @@ struct Computed {
   Lattice lattice;
   bool stores;
 
-  INLINE Before::Loaded<V> read(int row, int column) const { return before.fetch<V>(lattice.element(row, column), lattice.has(row, column)); }
+  INLINE Before::Loaded<V> read(int row, int column) const {
+    return before.fetch<V>(lattice.element(row, column), lattice.has(row, column));
+  }
 };
 
 // input_of completes what a patch has read.
@@ -244,7 +246,8 @@ INLINE void read_filter(float (&weights)[V][TAPS], const T* filter, const Geomet
 // Y may be null if After needs it alone.
 KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise(const T* x, const T* filter, T* y, const T* bias, const T* residual,
                                                          const GRID_CONSTANT Geometry g, bool turned, bool constant_filter,
-                                                         const GRID_CONSTANT Before before, const GRID_CONSTANT After after, float* partial) {
+                                                         const GRID_CONSTANT Before before, const GRID_CONSTANT After after,
+                                                         float* partial) {
   const Share share(g);
   float weights[V][TAPS];
   if (!constant_filter) await_inputs();

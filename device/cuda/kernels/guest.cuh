@@ -7,7 +7,8 @@ template <class T, int V> using Raw = typename Word<sizeof(T) * V>::type;
 template <int V, class T> INLINE Raw<T, V> read_raw(const T* p, bool present) {
   Raw<T, V> raw = {};
   if constexpr (sizeof(raw) == 16 && __CUDA_ARCH__ >= 800) {
-    if (present) asm volatile("ld.global.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(raw.x), "=r"(raw.y), "=r"(raw.z), "=r"(raw.w) : "l"(p));
+    if (present)
+      asm volatile("ld.global.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(raw.x), "=r"(raw.y), "=r"(raw.z), "=r"(raw.w) : "l"(p));
   } else {
     if (present) raw = *(const Raw<T, V>*)p;
   }
