@@ -48,7 +48,7 @@ func offeredKernels(t *testing.T, d *Device) []string {
 			return d.gpu.Major < 8
 		}
 		switch name {
-		case "conv_thin", "conv_thin_filter_grad", "conv_split":
+		case "conv_thin", "conv_thin_filter_grad", "conv_split", "conv_resident":
 			return d.gpu.Major < 8
 		case "conv_twofold", "twofold_pack":
 			return d.gpu.Major != 9
@@ -73,6 +73,8 @@ func smallCases(half ir.DType) []conformance.Case {
 		depthwiseOf(half, 1, 8, conformance.Window([]int{20}, []int{17}, 1, 0)).FilterGrad(),
 		square(ir.Float32, 1, 4, 64, 16, 1, 1).Forward(),
 		square(half, 1, 4, 256, 32, 1, 1).Forward(),
+		conformance.Joined(conformance.Rectifying, square(half, 1, 112, 8, 8, 1, 1).Forward(), conformance.SampledMoments, true),
+		conformance.Joined(conformance.Rectifying, squareDepthwise(half, 1, 4, 8, 3, 1).Forward(), conformance.SampledMoments, true),
 		matmulCase(ir.Float32, 8, 8, 8, ir.MatMul{}, false, false),
 		embeddingGrad(ir.Float32, 256, 9, 8),
 		conformance.Of(ir.Pool{Pooling: ir.Pooling{Window: thin.Window, Fn: ir.Max}}, ir.TypeOf(half, 1, 9, 9, 8)),
