@@ -132,17 +132,19 @@ func residentBlocks(gpu cu.GPU, blocksPerSM, shared int) int {
 	return gpu.SMs * min(blocksPerSM, (gpu.MaxShared+reserved)/(shared+reserved))
 }
 
-// inParts returns a kernel that adds up what core yields: so many float32 parts of the result.
+// inParts returns a kernel that adds up what core yields: so many float32 parts of the first result.
 func (b *builder) inParts(parts int, result ir.Type, core *kernel) *kernel {
 	partial := ir.TypeOf(ir.Float32, parts, result.Shape.Size())
 	sum := b.sumRows(partial, result)
 	scratch := aligned(partial.Bytes())
-	return &kernel{workspace: scratch + max(core.workspace, sum.workspace), record: func(s *stream, m operands) error {
-		between := []cu.Ptr{m.workspace}
-		return s.inOrder(
-			use{core, operands{m.in, between, m.workspace.Add(scratch)}},
-			use{sum, operands{between, m.out, m.workspace.Add(scratch)}})
+	h := &halves{late: []int{0}}
+	h.first = &kernel{record: func(s *stream, m operands) error {
+		return core.record(s, operands{m.in, append([]cu.Ptr{m.workspace}, m.out[1:]...), m.workspace.Add(scratch)})
 	}}
+	h.second = &kernel{record: func(s *stream, m operands) error {
+		return sum.record(s, operands{[]cu.Ptr{m.workspace}, m.out[:1], m.workspace.Add(scratch)})
+	}}
+	return h.whole(scratch + max(core.workspace, sum.workspace))
 }
 
 func (d *Device) convCandidates(call driver.Call) ([]driver.Candidate, error) {
@@ -161,7 +163,7 @@ func (d *Device) convCandidates(call driver.Call) ([]driver.Candidate, error) {
 	exact := slices.IndexFunc(library, func(c driver.Candidate) bool { return c.Notes&driver.TF32 == 0 })
 	library = slices.Insert(library, max(exact, 0), d.twofoldCandidates(c)...)
 	own := slices.Concat(d.splitCandidates(c), d.residentCandidates(c, c.residentShapes), direct)
-	return slices.Concat(depthwise, d.thinCandidates(c), library, d.pointwiseCandidates(c), own), err
+	return slices.Concat(depthwise, d.patchCandidates(c), d.thinCandidates(c), library, d.pointwiseCandidates(c), own), err
 }
 
 // libraryCandidates lists cuDNN's engines, with the epilogue inside them and after them.

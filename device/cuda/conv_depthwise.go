@@ -38,7 +38,7 @@ func (d *Device) depthwiseCandidates(c convolution, shapes []depthwiseShape) []d
 	var candidates []driver.Candidate
 	for _, shape := range shapes {
 		t := depthwise{c, shape}
-		if t.sharedBytes() > d.gpu.MaxShared || c.guests.Before != nil && !t.ownsInputs() {
+		if t.sharedBytes() > d.gpu.MaxShared || c.guests.Before != nil && !t.runsBefore() {
 			continue
 		}
 		build := (*builder).depthwiseConv
@@ -78,19 +78,22 @@ func (a depthwiseAxis) argument() []byte {
 	return slices.Concat(narrowIndex.Divisors(a.regions, a.dilation), narrowIndex.Numbers(a.inputs, a.outputs, a.firstInput, a.firstOutput))
 }
 
-// ownsInputs reports whether the tiles' patches divide the whole input among them, as a loop that makes it needs.
-func (t depthwise) ownsInputs() bool {
-	w := t.In3D()
-	owns := func(axis, tile int) bool {
-		a := t.axis(axis, tile)
-		stride := w.Stride[axis]
-		advance, patch := tile*stride, (tile-1)*stride+w.Kernel[axis]
-		if t.spreads() {
-			advance, patch = tile/stride, (tile-1)/stride+(w.Kernel[axis]-1)/stride+1
-		}
-		return a.dilation == 1 && a.firstInput <= 0 && advance-a.firstInput <= patch && a.regions*advance >= a.inputs
+// runsBefore reports whether the kernel can run a loop before it. The input's gradient leaves that
+// to the filter's, which needs each pixel only once.
+func (t depthwise) runsBefore() bool {
+	if t.staged() || t.Direction == cudnn.DataGrad {
+		return false
 	}
-	return !t.staged() && owns(1, t.rows) && owns(2, t.columns)
+	return t.Direction == cudnn.FilterGrad || t.ownsInputs(1, t.rows) && t.ownsInputs(2, t.columns)
+}
+
+// ownsInputs reports whether the tiles' patches divide all of an axis of the input among them.
+func (t depthwise) ownsInputs(axis, tile int) bool {
+	w := t.In3D()
+	a := t.axis(axis, tile)
+	advance := tile * w.Stride[axis]
+	patch := (tile-1)*w.Stride[axis] + w.Kernel[axis]
+	return a.dilation == 1 && advance-a.firstInput <= patch && a.regions*advance >= a.inputs
 }
 
 // lanes returns how many vectors of channels a block takes. Where it has the choice, that
@@ -170,7 +173,7 @@ func (t depthwise) code(entry string) source {
 		"SPREAD": t.spreads(), "FILTER_GRAD": t.Direction == cudnn.FilterGrad, "RELU": t.ReLU, "RESIDUAL": t.Residual,
 		"OWN_1": 0, "OWN_2": 0,
 	}
-	if t.guests.Before != nil {
+	if t.guests.Before != nil && t.Direction == cudnn.Forward {
 		defines["OWN_1"] = -t.axis(1, t.rows).firstInput
 		defines["OWN_2"] = -t.axis(2, t.columns).firstInput
 	}
@@ -193,6 +196,7 @@ func (b *builder) depthwiseFilterGrad(t depthwise) *kernel {
 	f := b.function(t.code("conv_depthwise_filter_grad"))
 	l, geometry, parts := t.launch(b.gpu)
 	return b.inParts(parts, t.filter, &kernel{record: func(s *stream, m operands) error {
-		return s.startAs(f, l, m.in[0], m.in[1], m.out[0], geometry)
+		before, _ := t.guests.arguments(m)
+		return s.startAs(f, l, m.in[0], m.in[1], m.out[0], geometry, before)
 	}})
 }

@@ -94,6 +94,9 @@ func (c convolution) largeShape() depthwiseShape {
 	}
 	// What the loops read waits in registers too.
 	switch before := c.guests.Before; {
+	case before != nil && c.Direction == cudnn.FilterGrad && c.Taps() <= smallFilter:
+		s.rows = 2
+		s.ahead, s.blocks = 5, 3
 	case before != nil && (c.strides() || c.Taps() > smallFilter || before.LoadedBytes() > c.DType.Size()):
 		s.ahead, s.blocks = 3, 2
 	case before != nil:

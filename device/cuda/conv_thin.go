@@ -25,7 +25,7 @@ func (d *Device) suitsTensorCores(c convolution) bool {
 func (d *Device) thinCandidates(c convolution) []driver.Candidate {
 	const maxPairs = 32 // of taps, whose gradients fill a warp's registers
 	w := c.In3D()
-	if !d.suitsTensorCores(c) || c.In > 4 || c.Out%8 != 0 || w.Dilation[1] != 1 || w.Dilation[2] != 1 {
+	if !d.suitsTensorCores(c) || c.In > thinChannels || c.Out%8 != 0 || w.Dilation[1] != 1 || w.Dilation[2] != 1 {
 		return nil
 	}
 	var build func(*builder, thinTiling) (*kernel, error)

@@ -76,6 +76,13 @@ type halves struct {
 	late          []int // the results that the second writes
 }
 
+// whole returns the kernel that the halves divide.
+func (h *halves) whole(workspace int) *kernel {
+	return &kernel{workspace: workspace, halves: h, record: func(s *stream, m operands) error {
+		return s.inOrder(use{h.first, m}, use{h.second, m})
+	}}
+}
+
 // divided returns a step, or its halves if it has them.
 func (s step) divided() []step {
 	h := s.kernel.halves

@@ -30,7 +30,7 @@ func (d *Device) jointCandidates(op ir.Joint) []driver.Candidate {
 	if !ok {
 		return nil
 	}
-	candidates := d.residentCandidates(c, c.residentShapes)
+	candidates := slices.Concat(d.patchCandidates(c), d.residentCandidates(c, c.residentShapes))
 	if c.suitsDepthwise() && c.Taps() <= maxJoinedTaps {
 		candidates = d.depthwiseCandidates(c, c.depthwiseShapes(d.gpu))
 	}
@@ -44,19 +44,20 @@ func (d *Device) jointCandidates(op ir.Joint) []driver.Candidate {
 func hostOf(op ir.Joint) (convolution, bool) {
 	c, ok := coreOf(op)
 	if ok {
-		in, out := c.widths()
 		c.guests.joint = op
-		c.guests.Guests, ok = fusion.GuestsOf(op, in, out)
+		c.guests.Guests, ok = fusion.GuestsOf(op)
 	}
 	return c, ok
 }
 
-// coreOf returns a joint's core as a convolution, or as the gradient of its input.
+// coreOf returns a joint's core as a convolution, or as one of its gradients.
 func coreOf(op ir.Joint) (convolution, bool) {
 	call := driver.Call{Op: op.Core.Op, In: op.Core.In, Out: op.Core.Out}
 	switch core := call.Op.(type) {
 	case ir.Conv, ir.ConvDataGrad:
 		return convolutionOf(call), true
+	case ir.ConvFilterGrad:
+		return convolutionOf(call), !op.After.Present()
 	case ir.MatMul:
 		c, ok := matmulOf(ir.StridedMatMul{Product: core}, call).asConv()
 		return c, ok && !core.TransA
@@ -106,10 +107,9 @@ func (b *builder) hosting(c convolution, parts int, host *kernel) *kernel {
 		_, _, after := ir.Divide(g.joint, m.in, m.out)
 		return sum.record(s, operands{[]cu.Ptr{m.workspace}, after.Out, m.workspace.Add(scratch)})
 	}}
-	k := &kernel{workspace: scratch + sum.workspace, halves: &halves{first: host, second: second}}
-	k.record = func(s *stream, m operands) error { return s.inOrder(use{host, m}, use{second, m}) }
+	h := &halves{first: host, second: second}
 	for _, s := range sums {
-		k.halves.late = append(k.halves.late, len(g.joint.Core.Out)+len(g.joint.Before.Out)+s.Access.Operand)
+		h.late = append(h.late, len(g.joint.Core.Out)+len(g.joint.Before.Out)+s.Access.Operand)
 	}
-	return k
+	return h.whole(scratch + sum.workspace)
 }

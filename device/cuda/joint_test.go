@@ -20,15 +20,12 @@ func residentCases() (cases []conformance.Case) {
 	uneven := conformance.Window([]int{17, 22}, []int{2, 3}, 1, 2)
 	uneven.Dilation = [3]int{2, 1}
 	uneven.After = [3]int{0, 3}
-	of := func(d ir.DType, w ir.Window, batch, in, out int) conformance.Conv {
-		return conformance.Conv{Convolution: ir.Convolution{Window: w}, DType: d, Batch: batch, In: in, Out: out}
-	}
 	for _, c := range []conformance.Conv{
 		square(ir.BFloat16, 3, 19, 24, 152, 1, 1),
 		withEpilogue(square(ir.Float16, 2, 23, 136, 40, 1, 1), true),
 		withEpilogue(square(ir.BFloat16, 2, 15, 40, 24, 3, 1), false),
-		of(ir.Float16, causal, 3, 16, 72),
-		of(ir.BFloat16, uneven, 2, 8, 8),
+		convOver(ir.Float16, causal, 3, 16, 72),
+		convOver(ir.BFloat16, uneven, 2, 8, 8),
 	} {
 		cases = append(cases, c.Forward(), c.DataGrad())
 	}
@@ -90,9 +87,9 @@ func jointCases() []conformance.Case {
 		conformance.Joined(none, strided.Forward(), scaling, false),
 		conformance.Joined(normalizing, depthwise.Forward(), moments, true),
 		conformance.Joined(normalizing, strided.Forward(), moments, true),
-		conformance.Joined(inputsGradient, depthwise.DataGrad(), gradientSums, true),
-		conformance.Joined(inputsGradient, strided.DataGrad(), gradientSums, true),
-		conformance.Joined(inputsGradient, squareDepthwise(ir.Float32, 2, 18, 6, 5, 2).DataGrad(), none, true),
+		conformance.Joined(inputsGradient, depthwise.FilterGrad(), none, true),
+		conformance.Joined(inputsGradient, strided.FilterGrad(), none, true),
+		conformance.Joined(inputsGradient, squareDepthwise(ir.Float32, 2, 18, 6, 5, 2).FilterGrad(), none, false),
 		conformance.Joined(gating, depthwiseOf(ir.Float16, 2, 37, causal).Forward(), none, true),
 		conformance.Joined(conformance.Exciting, widen.DataGrad(), conformance.Exciting, false),
 	}
@@ -108,9 +105,7 @@ func TestJointsMatchTheReference(t *testing.T) {
 				require.Less(t, d.gpu.Major, 8)
 				t.Skip("it needs compute capability 8.0")
 			}
-			s := conformance.New(offering{d, candidates})
-			s.Check(t, c)
-			assert.Len(t, s.Ran(), len(candidates), "some declined")
+			checkAll(t, d, candidates, c)
 		})
 	}
 }

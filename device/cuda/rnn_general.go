@@ -35,7 +35,7 @@ func (d *Device) generalRNN(t rnnTask) driver.Candidate {
 
 func generalKernel(b *builder, s *rnn.Sweep, batch int, loop bool) (f function, scratch int) {
 	row, _ := s.RowLayout()
-	return b.function(sweepSource(s, s.GeneralDefines(loop), "general.cu")), s.Groups * batch * row
+	return b.function(sweepSource(s, s.GeneralDefines(loop), "update.cuh", "general.cu")), s.Groups * batch * row
 }
 
 func loopingSweep(b *builder, s *rnn.Sweep, batch int) sweep {

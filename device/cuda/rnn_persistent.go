@@ -22,6 +22,9 @@ func (d *Device) ownRNNs(t rnnTask) []driver.Candidate {
 	}
 	faster, slower := rankAgainst(general, rnn.Designs(sweeps, t.steps, t.batch, d.chip()), shortlisted)
 	var candidates []driver.Candidate
+	if isWide(sweeps[0], t.batch) {
+		candidates = d.wideRNNs(t)
+	}
 	for _, design := range faster {
 		candidates = append(candidates, d.persistentRNN(t, design))
 	}

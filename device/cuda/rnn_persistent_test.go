@@ -92,6 +92,14 @@ func (offering) Supports(driver.Call) bool { return true }
 
 func (o offering) Candidates(driver.Task) ([]driver.Candidate, error) { return o.candidates, nil }
 
+// checkAll checks some candidates for a case, none of which may decline.
+func checkAll(t *testing.T, d *Device, candidates []driver.Candidate, c conformance.Case) {
+	require.NotEmpty(t, candidates)
+	s := conformance.New(offering{d, candidates})
+	s.Check(t, c)
+	assert.Len(t, s.Ran(), len(candidates), "some declined")
+}
+
 func (c shapeCase) check(t *testing.T, d *Device) {
 	t.Run(c.name(), func(t *testing.T) {
 		task, design := c.design(t, d)

@@ -67,6 +67,9 @@ func (d *Device) weightedScans(rows *rnn.Rows, tf32 bool) (candidates []driver.C
 	steps, sweeps := rows.Scan.Steps, []*rnn.Sweep{s.Sweep}
 	stepwiseCycles := rnn.StepwiseCycles(sweeps, steps, s.Batch, d.chip())
 	faster, slower := rankAgainst(stepwiseCycles, rnn.Designs(sweeps, steps, s.Batch, d.chip()), shortlistedSweeps)
+	if isWide(s.Sweep, s.Batch) {
+		candidates = d.wideScans(rows, s)
+	}
 	for _, design := range faster {
 		candidates = append(candidates, d.persistentScan(rows, s, design))
 	}

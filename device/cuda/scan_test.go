@@ -98,10 +98,7 @@ func checkEveryKind(t *testing.T, cases []conformance.Case, traceable bool) {
 			if len(candidates) == 0 {
 				skipIfSmaller(t, d, "kernel")
 			}
-			require.NotEmpty(t, candidates)
-			s := conformance.New(offering{d, candidates})
-			s.Check(t, c)
-			assert.Len(t, s.Ran(), len(candidates), "some declined")
+			checkAll(t, d, candidates, c)
 		})
 	}
 }

@@ -3,7 +3,7 @@ package ir
 import "slices"
 
 // Joint is a kernel of one result that runs the loops beside it on its way, so that they need
-// no pass over memory of their own. Before makes its first operand, and After goes through its
+// no pass over memory of their own. Before makes the operand at [Joint.Fed], and After goes through its
 // result. Each is a [Fused] of one loop, or absent.
 //
 // The operands are those of Core, Before and After in turn, and so are the results. What one
@@ -14,6 +14,15 @@ type Joint struct {
 	Feed, Drain int
 	// KeepsFeed and KeepsDrain say that those two tensors are results too.
 	KeepsFeed, KeepsDrain bool
+}
+
+// Fed returns the operand of Core that Before makes. For a filter's gradient that is the output's
+// gradient, since the input was made long before.
+func (op Joint) Fed() int {
+	if _, ok := op.Core.Op.(ConvFilterGrad); ok {
+		return 1
+	}
+	return 0
 }
 
 // Part is a call within a [Joint]. The zero value is absent.
@@ -49,7 +58,7 @@ func Unite[T any](op Joint, core, before, after Places[T]) (in, out []T) {
 	in = slices.Concat(core.In, before.In, after.In)
 	out = slices.Concat(core.Out, before.Out, after.Out)
 	if op.Before.Present() {
-		in[0] = absent
+		in[op.Fed()] = absent
 		if !op.KeepsFeed {
 			out[len(core.Out)+op.Feed] = absent
 		}

@@ -94,6 +94,7 @@ struct Share {
 
   INLINE Share(const Geometry& g) : part(blockIdx.x) { first_channel = peel(part, g.groups) * blockDim.x * V; }
   INLINE I channel() const { return first_channel + threadIdx.x * V; }
+  INLINE I real_channel(const Geometry& g) const { return min(channel(), g.channels - V); }
 };
 
 // Global reads a tensor, and zeros around it.
@@ -107,8 +108,8 @@ struct Global {
   }
 };
 
-// Computed has Before make a patch. Of the tiles that need a pixel, the one that stores it has it
-// within ADVANCE of its own (OWN_1, OWN_2).
+// Computed has Before make a patch, or for a filter's gradient a tile of the output's. Of the tiles
+// that need a pixel of a patch, the one that stores it has it within ADVANCE of its own (OWN_1, OWN_2).
 struct Computed {
   const Before& before;
   const Before::Channel (&channels)[V];
@@ -124,11 +125,27 @@ struct Computed {
 template <class Patch> INLINE Stored input_of(const Patch&, Stored stored, int row, int column) { return stored; }
 INLINE Stored input_of(const Computed& patch, const Before::Loaded<V>& loaded, int row, int column) {
   const bool present = patch.lattice.has(row, column);
-  const bool owned = (u32)(row - OWN_1) < Rows::ADVANCE && (u32)(column - OWN_2) < Columns::ADVANCE;
+  const bool owned = FILTER_GRAD || ((u32)(row - OWN_1) < Rows::ADVANCE && (u32)(column - OWN_2) < Columns::ADVANCE);
   Stored input;
   patch.before.run<T, V>(input, loaded, patch.channels, patch.lattice.element(row, column), patch.stores && owned && present, nullptr);
   return present ? input : Stored{};
 }
+
+// Source is what Before makes, or else what is in memory.
+struct Source {
+  const Before& before;
+  Before::Channel channels[V];
+
+  INLINE Source(const Before& before, const Geometry& g, const Share& share) : before(before) {
+#pragma unroll
+    for (int j = 0; j < V; j++) channels[j] = before.channel(share.real_channel(g) + j, 0);
+  }
+
+  template <class Patch> INLINE auto of(const Patch& patch, bool stores) const {
+    if constexpr (Before::PRESENT) return Computed{before, channels, patch.lattice, stores};
+    else return patch;
+  }
+};
 
 // each_tile calls take(patch, gradients, results) for each of a thread's tiles. Only a
 // filter's gradient has dy.
@@ -255,14 +272,7 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise(const T* x, const T* fi
   await_inputs();
   const Vector shift = widened<T, V>(read_raw<V>(bias + share.channel(), bias && share.channel() < g.channels));
 
-  const I first_channel = min(share.channel(), g.channels - V);
-  Before::Channel input_channels[V];
-#pragma unroll
-  for (int j = 0; j < V; j++) input_channels[j] = before.channel(first_channel + j, 0);
-  const auto inputs = [&](const auto& patch, bool stores) {
-    if constexpr (Before::PRESENT) return Computed{before, input_channels, patch.lattice, stores};
-    else return patch;
-  };
+  const Source source(before, g, share);
 
   // convolve calls put(row, column, result) for each result of a tile.
   const auto convolve = [&](const auto& patch, const Lattice& results, auto put) {
@@ -290,13 +300,13 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise(const T* x, const T* fi
   Vector sample = {};
   if constexpr (After::SAMPLED) {
     const Region first = Region::numbered(0, g, share.channel());
-    convolve(inputs(Global{x, first.inputs}, false), first.results, [&](int row, int column, Stored result) {
+    convolve(source.of(Global{x, first.inputs}, false), first.results, [&](int row, int column, Stored result) {
       if (row == 0 && column == 0) sample = widened<T, V>(result);
     });
   }
   After::Channel channels[V];
 #pragma unroll
-  for (int j = 0; j < V; j++) channels[j] = after.channel(first_channel + j, sample.at[j]);
+  for (int j = 0; j < V; j++) channels[j] = after.channel(share.real_channel(g) + j, sample.at[j]);
 
   Totals<After, V> totals;
   each_tile(x, nullptr, g, share, [&](const auto& patch, const auto&, const Lattice& results) {
@@ -306,7 +316,7 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise(const T* x, const T* fi
       const int row = i / TILE_2, column = i % TILE_2;
       loaded[row][column] = after.fetch<V>(results.element(row, column), results.has(row, column));
     }
-    convolve(inputs(patch, true), results, [&](int row, int column, Stored result) {
+    convolve(source.of(patch, true), results, [&](int row, int column, Stored result) {
       const bool present = results.has(row, column);
       Stored* to = results.at(y, row, column);
       if (present && (!After::PRESENT || y)) *to = result;
@@ -329,16 +339,20 @@ INLINE void add_products(float (&sums)[V][TAPS], int tap, const Vector& input, S
 
 // A block sums over its tiles, into its channels of partial[part].
 KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise_filter_grad(const T* x, const T* dy, float* partial,
-                                                                     const GRID_CONSTANT Geometry g) {
+                                                                     const GRID_CONSTANT Geometry g, const GRID_CONSTANT Before before) {
   const Share share(g);
   float sums[V][TAPS] = {};
   await_inputs();
+  const Source source(before, g, share);
 
-  each_tile(x, dy, g, share, [&](const auto& patch, const auto& gradients, const Lattice&) {
+  each_tile(x, dy, g, share, [&](const auto& patch, const auto& in_memory, const Lattice&) {
+    const auto gradients = source.of(in_memory, true);
+    decltype(gradients.read(0, 0)) loaded[TILE_1][TILE_2];
     Stored stored[TILE_1][TILE_2];
 #pragma unroll
-    for (int i = 0; i < TILE_1 * TILE_2; i++) stored[i / TILE_2][i % TILE_2] = gradients.read(i / TILE_2, i % TILE_2);
+    for (int i = 0; i < TILE_1 * TILE_2; i++) loaded[i / TILE_2][i % TILE_2] = gradients.read(i / TILE_2, i % TILE_2);
     sweep(patch, [&](int row, int column, int tap, const Vector& input) {
+      if (tap == 0) stored[row][column] = input_of(gradients, loaded[row][column], row, column);
       add_products(sums, tap, input, stored[row][column]);
     }, [](int) {});
   });
@@ -351,15 +365,17 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) conv_depthwise_filter_grad(const T* x,
   if (__syncthreads_or(spoiled)) {
 #pragma unroll
     for (int i = 0; i < V * TAPS; i++) sums[i / TAPS][i % TAPS] = 0;
-    each_tile(x, dy, g, share, [&](const auto& patch, const auto& gradients, const Lattice& results) {
+    each_tile(x, dy, g, share, [&](const auto& patch, const auto& in_memory, const Lattice& results) {
+      const auto gradients = source.of(in_memory, false);
 #pragma unroll 1
       for (int i = 0; i < TILE_1 * TILE_2; i++) {
         const int row = i / TILE_2, column = i % TILE_2;
         if (!results.has(row, column)) continue;
+        const Stored gradient = input_of(gradients, gradients.read(row, column), row, column);
 #pragma unroll
         for (int tap = 0; tap < TAPS; tap++) {
           const Stored input = patch.read(row * STRIDE_1 + tap / KERNEL_2, column * STRIDE_2 + tap % KERNEL_2);
-          add_products(sums, tap, widened<T, V>(input), gradients.read(row, column));
+          add_products(sums, tap, widened<T, V>(input), gradient);
         }
       }
     });

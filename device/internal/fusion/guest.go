@@ -45,18 +45,17 @@ const guestVector = 8
 // Guests holds a joint's loops. Either may be nil.
 type Guests struct{ Before, After *Guest }
 
-// GuestsOf returns a joint's loops, given the channels of its core's first operand and of its result.
-// It reports whether a kernel can run them.
-func GuestsOf(op ir.Joint, in, out int) (g Guests, ok bool) {
+// GuestsOf returns a joint's loops, and reports whether a kernel can run them.
+func GuestsOf(op ir.Joint) (g Guests, ok bool) {
 	if op.Before.Present() {
-		g.Before = newGuest(op.Before, before, op.Feed, in)
+		g.Before = newGuest(op.Before, before, op.Feed, op.Core.In[op.Fed()])
 		g.Before.keeps = op.KeepsFeed
 		if !g.Before.plan() || len(g.Before.Sums()) > 0 {
 			return g, false
 		}
 	}
 	if op.After.Present() {
-		g.After = newGuest(op.After, after, op.Drain, out)
+		g.After = newGuest(op.After, after, op.Drain, op.Core.Out[0])
 		return g, g.After.plan()
 	}
 	return g, true
@@ -115,8 +114,9 @@ func (g *Guest) ChannelBytes() int {
 	return roundUp(max(len(g.hoisted()), 1)*wordBytes, g.channelAlignment())
 }
 
-func newGuest(p ir.Part, s side, passed, channels int) *Guest {
+func newGuest(p ir.Part, s side, passed int, between ir.Type) *Guest {
 	arrays := arraysOf(p.In, p.Out)
+	channels := between.Shape[between.Rank()-1]
 	return &Guest{loop: loop{p.Loop(), arrays[:len(p.In)], arrays[len(p.In):]}, side: s, passed: passed, channels: channels}
 }
 

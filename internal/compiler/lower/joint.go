@@ -15,7 +15,7 @@ type Side int
 // The sides, in the order that they must be joined in.
 const (
 	After  Side = iota // it reads the kernel's result
-	Before             // it makes the kernel's first operand
+	Before             // it makes an operand of the kernel
 )
 
 // Junction is two steps of a schedule that could be one.
@@ -25,21 +25,26 @@ type Junction struct {
 	Step Step
 	// Apart is the two, in their order.
 	Apart []Step
+	// Between is the tensor that goes from one to the other.
+	Between Ref
 
-	kernel, loop int // their places in the schedule
+	meeting
 }
 
-// maxJunctionSpan is the most steps that a loop may move by.
+// meeting holds places in a schedule.
+type meeting struct {
+	kernel, loop int
+	at           int // one of those, where both will run
+}
+
+// maxJunctionSpan is the most steps that a loop or a kernel may move by.
 const maxJunctionSpan = 6
 
 // Junctions returns those that a device supports with a loop on one side. No two share a step.
 func (s *Schedule) Junctions(side Side, supports func(driver.Call) bool) []Junction {
-	find := s.loopAfter
-	if side == Before {
-		find = s.loopBefore
-	}
 	readers := s.readers()
 	taken := make([]bool, len(s.Steps))
+	lastKernel := -1
 	var all []Junction
 	for k, step := range s.Steps {
 		if step.Loop != nil || len(s.Tasks[step.Task].Calls) > 1 || len(step.In) == 0 {
@@ -49,13 +54,18 @@ func (s *Schedule) Junctions(side Side, supports func(driver.Call) bool) []Junct
 		if !ok {
 			continue
 		}
-		l, ok := find(k)
-		if !ok || taken[l] {
+		m, ok := s.loopAfter(k)
+		if side == Before {
+			m, ok = s.loopBefore(k, op.Fed())
+		}
+		// A kernel that moves might pass a loop that it needs, which has moved to another kernel.
+		if !ok || taken[m.loop] || m.at < lastKernel {
 			continue
 		}
-		j := s.junction(op, k, l, readers)
+		j := s.junction(op, m, readers)
 		if supports(j.Task.Calls[0]) {
-			taken[l] = true
+			taken[m.loop] = true
+			lastKernel = k
 			all = append(all, j)
 		}
 	}
@@ -66,8 +76,9 @@ func (s *Schedule) Junctions(side Side, supports func(driver.Call) bool) []Junct
 func (s *Schedule) Join(junctions []Junction) {
 	gone := make([]bool, len(s.Steps))
 	for _, j := range junctions {
-		s.Steps[j.kernel] = j.Step
-		gone[j.loop] = true
+		s.Steps[j.at] = j.Step
+		gone[j.loop] = j.at != j.loop
+		gone[j.kernel] = j.at != j.kernel
 	}
 	var steps []Step
 	for i, step := range s.Steps {
@@ -122,33 +133,43 @@ func (s *Schedule) isJoinableLoop(step Step, tensor Ref) bool {
 	return !slices.ContainsFunc(step.Out, func(r Ref) bool { return r.Buffer.Variable != nil })
 }
 
-// loopAfter returns the first loop that reads a kernel's result and could run in its place.
-func (s *Schedule) loopAfter(k int) (int, bool) {
+// loopAfter finds the first loop that reads a kernel's result and could run in its place.
+func (s *Schedule) loopAfter(k int) (meeting, bool) {
 	kernel := s.Steps[k]
 	if !kernel.Out[0].isTemporary() {
-		return 0, false
+		return meeting{}, false
 	}
 	for l := k + 1; l < min(len(s.Steps), k+1+maxJunctionSpan); l++ {
 		loop := s.Steps[l]
 		if place(loop.In, kernel.Out[0]) >= 0 && s.isJoinableLoop(loop, kernel.Out[0]) && !conflict(loop, s.Steps[k+1:l]) {
-			return l, true
+			return meeting{kernel: k, loop: l, at: k}, true
 		}
 	}
-	return 0, false
+	return meeting{}, false
 }
 
-// loopBefore returns the loop that makes a kernel's first operand, if it could run in its place.
-func (s *Schedule) loopBefore(k int) (int, bool) {
+// loopBefore finds the loop that makes one of a kernel's operands, if either could run in the other's place.
+func (s *Schedule) loopBefore(k, operand int) (meeting, bool) {
 	kernel := s.Steps[k]
-	if !kernel.In[0].isTemporary() {
-		return 0, false
+	fed := kernel.In[operand]
+	if !fed.isTemporary() {
+		return meeting{}, false
 	}
 	for l := k - 1; l >= max(k-maxJunctionSpan, 0); l-- {
-		if loop := s.Steps[l]; place(loop.Out, kernel.In[0]) >= 0 {
-			return l, s.isJoinableLoop(loop, kernel.In[0]) && !share(loop.Out, kernel.In[1:]) && !conflict(loop, s.Steps[l+1:k])
+		loop := s.Steps[l]
+		if place(loop.Out, fed) < 0 {
+			continue
 		}
+		others := slices.Delete(slices.Clone(kernel.In), operand, operand+1)
+		if !s.isJoinableLoop(loop, fed) || share(loop.Out, others) {
+			break
+		}
+		if !conflict(loop, s.Steps[l+1:k]) {
+			return meeting{kernel: k, loop: l, at: k}, true
+		}
+		return meeting{kernel: k, loop: l, at: l}, !conflict(kernel, s.Steps[l+1:k])
 	}
-	return 0, false
+	return meeting{}, false
 }
 
 // place returns where a tensor's buffer is among some, or -1.
@@ -167,23 +188,25 @@ func conflict(step Step, others []Step) bool {
 	})
 }
 
-// junction adds the loop at one place to the joint at another.
-func (s *Schedule) junction(op ir.Joint, k, l int, readers map[*Buffer]int) Junction {
-	kernel, loop := s.Steps[k], s.Steps[l]
-	j := Junction{Task: Task{Site: s.Tasks[kernel.Task].Site}, kernel: k, loop: l}
+// junction adds a meeting's loop to the joint of its kernel.
+func (s *Schedule) junction(op ir.Joint, m meeting, readers map[*Buffer]int) Junction {
+	kernel, loop := s.Steps[m.kernel], s.Steps[m.loop]
+	j := Junction{Task: Task{Site: s.Tasks[kernel.Task].Site}, meeting: m}
 	core, before, after := ir.Divide(op, kernel.In, kernel.Out)
-	if l < k {
+	if m.loop < m.kernel {
 		j.Apart = []Step{loop, kernel}
+		j.Between = kernel.In[op.Fed()]
 		before = ir.Places[Ref]{In: loop.In, Out: loop.Out}
 		op.Before = s.part(loop)
-		op.Feed = place(loop.Out, kernel.In[0])
-		op.KeepsFeed = readers[kernel.In[0].Buffer] > 1
+		op.Feed = place(loop.Out, j.Between)
+		op.KeepsFeed = readers[j.Between.Buffer] > 1
 	} else {
 		j.Apart = []Step{kernel, loop}
+		j.Between = kernel.Out[0]
 		after = ir.Places[Ref]{In: loop.In, Out: loop.Out}
 		op.After = s.part(loop)
-		op.Drain = place(loop.In, kernel.Out[0])
-		op.KeepsDrain = readers[kernel.Out[0].Buffer] > 1
+		op.Drain = place(loop.In, j.Between)
+		op.KeepsDrain = readers[j.Between.Buffer] > 1
 	}
 	j.Step.In, j.Step.Out = ir.Unite(op, core, before, after)
 	in, out := op.Types()

@@ -52,15 +52,13 @@ func (x *executable) joinSide(e *Engine, side lower.Side, haste tuner.Haste) err
 // kernel's own winner, so that one that is forced stays.
 func (x *executable) apart(j lower.Junction, side lower.Side) *driver.Candidate {
 	kernel := j.Apart[0]
-	between := kernel.Out[0]
 	if side == lower.Before {
 		kernel = j.Apart[1]
-		between = kernel.In[0]
 	}
 	// The workspace holds the tensor between the steps unless that is a result, and then their own.
 	own := 0
-	if !slices.ContainsFunc(j.Step.Out, between.Coincides) {
-		own = aligned(between.Type.Bytes())
+	if !slices.ContainsFunc(j.Step.Out, j.Between.Coincides) {
+		own = aligned(j.Between.Type.Bytes())
 	}
 	subprogram := driver.Subprogram{Bytes: own + max(x.kernel(j.Apart[0]).Workspace(), x.kernel(j.Apart[1]).Workspace())}
 	subprogram.Steps = func(whole driver.Step) (steps []driver.Step) {

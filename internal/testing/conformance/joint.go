@@ -18,7 +18,7 @@ func Joined(before Guest, core Case, after Guest, keeps bool) Case {
 		return partOf(g(t.DType, t.Shape.Size()/channels, channels).Case())
 	}
 	op := ir.Joint{Core: partOf(core), KeepsFeed: keeps, KeepsDrain: keeps}
-	op.Before = over(before, op.Core.In[0])
+	op.Before = over(before, op.Core.In[op.Fed()])
 	op.After = over(after, op.Core.Out[0])
 	in, _ := op.Types()
 	c := Of(op, in...).Named("%s%s", core.Name, op.Suffix())

@@ -165,7 +165,7 @@ func joint(op ir.Joint, in, out []ir.Array) (_ []ir.Array, err error) {
 		if before.Out, err = Eval(op.Before.Op, before.In...); err != nil {
 			return nil, err
 		}
-		core.In[0] = ir.Array{Type: op.Core.In[0], Data: before.Out[op.Feed].Data}
+		core.In[op.Fed()] = ir.Array{Type: op.Core.In[op.Fed()], Data: before.Out[op.Feed].Data}
 	}
 	if core.Out, err = Eval(op.Core.Op, core.In...); err != nil {
 		return nil, err

@@ -2,33 +2,11 @@
 // updates serve two schedules: a block that loops over one row's steps, and a
 // launch for each phase with cuBLASLt's products in between.
 
-// Columns holds a struct for each pair of units, word by word, so that a warp's accesses coalesce.
-template <class T>
-struct Columns {
-  static constexpr int WORDS = sizeof(T) / sizeof(u64);
-  u64 words[larger(WORDS, 1)][PADDED_SPAN / 2];
-
-  INLINE T get(int unit) const {
-    u64 read[larger(WORDS, 1)] = {};
-    UNROLL for (int i = 0; i < WORDS; i++) read[i] = words[i][unit / 2];
-    T value;
-    memcpy(&value, read, sizeof(T));
-    return value;
-  }
-
-  INLINE void set(int unit, const T& value) {
-    u64 written[larger(WORDS, 1)];
-    memcpy(written, &value, sizeof(T));
-    UNROLL for (int i = 0; i < WORDS; i++) words[i][unit / 2] = written[i];
-  }
-};
-
 // Row is the scratch memory of one row of one group. RowLayout in Go mirrors it.
 struct Row {
   float results[MOST_RESULTS * PADDED_SPAN];
   Element operands[MOST_OPERANDS * PADDED_SPAN];
-  Columns<Carry> carries;
-  Columns<Live> lives;
+  Kept kept;
 };
 static_assert(sizeof(Row) <= ROW_BYTES, "the host's layout differs");
 
@@ -36,67 +14,15 @@ INLINE Row& row_of(const Sweep& l, int group, int row) {
   return *reinterpret_cast<Row*>(l.scratch + (i64(group) * l.batch + row) * ROW_BYTES);
 }
 
-// Reader reads a step's inputs when they are wanted.
-struct Reader {
-  template <int N, class T>
-  INLINE Both<Wide<T>> get(int, bool wanted, const T* from) {
-    return read<N>(wanted, from);
-  }
-};
-
-// update follows a phase's product, and prepares the next one. Turn -1 prepares the first.
 INLINE void update(const Sweep& l, const Site& s, int turn, int phase) {
   Row& row = row_of(l, s.group, s.row);
-  const Constants constants(l, s);
-  const Cursor start(l, s);
-  const auto moment = [&](int turn) { return Moment{l, s, start, constants, DESCENDS(s.group) ? l.steps - 1 - turn : turn}; };
-  const int next = (phase + 1) % PHASES;
-  const bool leads = next == 0 && turn + 1 < l.steps;
-  Reader reader;
-  Two numbers[MOST_SEGMENTS] = {};
-  Carry carry;
-  Live live = {};
-  Step step, coming;
-
-  // All reads come first, since none could pass a write.
-  if (turn < 0) {
-    carry.begin(l, s);
-  } else {
-    carry = row.carries.get(s.unit);
-    live = row.lives.get(s.unit);
+  const auto receive = [&](Two* numbers) {
     EACH_SEGMENT(factor(phase).results) {
       const Segment at = result_segment(phase, g);
       if (s.fits(at.width)) numbers[g] = *reinterpret_cast<const Two*>(&row.results[at.offset + s.unit]);
     }
-  }
-  if (next == 0) {
-    coming.prepare(LEAD, moment(turn + 1), reader);
-    coming.prepare(SLACK, moment(turn + 1), reader);
-  }
-  if (turn >= 0) {
-    step.resume(AFTER_PRODUCT + phase, live);
-    step.prepare(AFTER_PRODUCT + phase, moment(turn), reader);
-    step.compute(AFTER_PRODUCT + phase, moment(turn), carry, numbers);
-    step.save(AFTER_PRODUCT + phase, moment(turn));
-  }
-  if (leads) {
-    coming.compute(LEAD, moment(turn + 1), carry, numbers);
-    coming.save(LEAD, moment(turn + 1));
-    coming.compute(SLACK, moment(turn + 1), carry, numbers);
-    coming.save(SLACK, moment(turn + 1));
-    coming.suspend(AFTER_PRODUCT, live);
-  } else if (next == 0) {
-    carry.end(l, s);
-    return;
-  } else {
-    step.suspend(AFTER_PRODUCT + next, live);
-  }
-  EACH_SEGMENT(factor(next).operands) {
-    const Segment at = operand_segment(next, g);
-    if (s.fits(at.width)) store(row.operands + at.offset + s.unit, numbers[g]);
-  }
-  row.lives.set(s.unit, live);
-  row.carries.set(s.unit, carry);
+  };
+  update(l, s, row.kept, turn, phase, receive, [&](int place, Two numbers) { store(row.operands + place, numbers); });
 }
 
 #if LOOP

@@ -1,0 +1,284 @@
+package cuda
+
+import (
+	"math"
+	"slices"
+
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/internal/ir"
+)
+
+// The sizes of conv_patch.cu.
+const (
+	patchTeams      = 3
+	mostPatchPixels = 232 // whose sums leave a thread registers for the rest
+	mostPatchPlanes = 32
+	thinChannels    = 4
+)
+
+// patched is a convolution with a tile for the kernels that include patch.cuh.
+type patched struct {
+	convolution
+	rows, columns patchAxis
+}
+
+// patchAxis says how a patch lies along an axis.
+type patchAxis struct {
+	tile, inputs, outputs int
+	first                 int // the input of the first result's first tap
+	taps, spacing         int // the latter in positions
+	stride                int // the positions from one result to the next
+}
+
+func (a patchAxis) tiles() int { return ceilDiv(a.outputs, a.tile) }
+
+func (a patchAxis) positions() int { return (a.tile-1)*a.stride + (a.taps-1)*a.spacing + 1 }
+
+// evened returns the axis in as few tiles as a size allows, of about equal size.
+func (a patchAxis) evened(size int) patchAxis {
+	a.tile = ceilDiv(a.outputs, ceilDiv(a.outputs, size))
+	return a
+}
+
+// argument returns the kernels' Axis, given how far apart its positions lie.
+func (a patchAxis) argument(pitch int) []byte {
+	return slices.Concat(narrowIndex.Divisors(a.tiles()), narrowIndex.Numbers(a.tile, a.inputs, a.outputs, a.first, a.spacing*pitch))
+}
+
+// isThin reports whether c reads an image with so few channels that a chunk holds two pixels.
+func (c convolution) isThin() bool { return c.In <= thinChannels && c.Direction != cudnn.DataGrad }
+
+// axisByPixels returns one with a position for each pixel of the input.
+func (c convolution) axisByPixels(axis int) patchAxis {
+	w := c.In3D()
+	a := patchAxis{
+		inputs: w.Input[axis], outputs: w.Output()[axis], first: -w.Before[axis],
+		taps: w.Kernel[axis], spacing: w.Dilation[axis], stride: w.Stride[axis],
+	}
+	if c.Direction == cudnn.DataGrad {
+		a.inputs, a.outputs = a.outputs, a.inputs
+		a.first = w.Before[axis] - (w.Span(axis) - 1)
+	}
+	return a
+}
+
+// inPairs returns the axis with a position for each result, and two taps in one. It reports whether that can be.
+func (a patchAxis) inPairs() (patchAxis, bool) {
+	ok := a.stride <= 2 && a.spacing == 1
+	a.taps = ceilDiv(a.taps, 2)
+	a.spacing = 2 / a.stride
+	a.stride = 1
+	return a, ok
+}
+
+func (t patched) tiles() int { return t.Batch * t.rows.tiles() * t.columns.tiles() }
+
+func (t patched) positions() int { return t.rows.positions() * t.columns.positions() }
+
+// outputs returns the channels that a block has 64 of.
+func (t patched) outputs() int {
+	_, out := t.widths()
+	return out
+}
+
+func (t patched) groups() int { return ceilDiv(t.outputs(), wgmmaRows) }
+
+// outLanes returns the threads that share a pixel of those.
+func (t patched) outLanes() int { return ceilPow2(min(t.outputs(), wgmmaRows) / chunkElements) }
+
+// tiling returns the kernels' Tiling.
+func (t patched) tiling(parts int) []byte {
+	in, out := t.widths()
+	pitch := t.columns.positions()
+	return slices.Concat(t.rows.argument(pitch), t.columns.argument(1),
+		narrowIndex.Divisors(pitch, t.groups()), narrowIndex.Numbers(t.positions(), t.tiles(), parts, in, out))
+}
+
+// defines returns the macros that both kernels have.
+func (t patched) defines(sharedBytes int) map[string]any {
+	w := t.In3D()
+	defines := map[string]any{
+		"T": t.DType, "I": narrowIndex.I, "CHANNELS": 0, "OUT_LANES": t.outLanes(), "SHARED_BYTES": sharedBytes,
+		"KERNEL_1": w.Kernel[1], "STRIDE_1": w.Stride[1], "KERNEL_2": w.Kernel[2], "STRIDE_2": w.Stride[2],
+	}
+	if t.isThin() {
+		defines["CHANNELS"] = t.In
+	}
+	return defines
+}
+
+// code returns a kernel's source, given the products that it makes.
+func (t patched) code(entry, file string, defines map[string]any, products ...wgmma) source {
+	s := t.hostSource(entry, defines, "mma.cuh", "wgmma.cuh", "patch.cuh")
+	for _, p := range products {
+		s.text += p.code()
+	}
+	s.text += kernelText(file)
+	return s
+}
+
+// planeChunks pads a plane so that the lanes that fill several at once meet different banks.
+func planeChunks(positions, lanes int) int {
+	const inBanks = 8 // chunks
+	return roundUp(positions, inBanks) + max(inBanks/lanes, 1)%inBanks
+}
+
+// channelsBytes returns the size of a struct Channels.
+func channelsBytes(loop *fusion.Guest, chunks int) int {
+	return roundUp(chunks*chunkElements*loop.ChannelBytes(), chunkBytes)
+}
+
+// patchCandidates lists the kernel of conv_patch.cu or conv_patch_grad.cu, for an image that keeps all multiprocessors busy.
+func (d *Device) patchCandidates(c convolution) []driver.Candidate {
+	const fewestPixels = 256 // for each multiprocessor
+	if !hasWGMMA(d.gpu) || !d.suitsTensorCores(c) || c.Out%chunkElements != 0 || c.Taps() == 1 {
+		return nil
+	}
+	if c.y.Shape.Size()/c.Out < fewestPixels*d.gpu.SMs {
+		return nil
+	}
+	tile, build := c.tiledForPatches, (*builder).patchConv
+	if c.Direction == cudnn.FilterGrad {
+		tile, build = c.tiledForFilterGrad, (*builder).patchFilterGrad
+	}
+	t, ok := tile(d.gpu)
+	if !ok {
+		return nil
+	}
+	return []driver.Candidate{d.single("patch", 0, func(b *builder) *kernel { return build(b, t) })}
+}
+
+// forPatches returns c without a tile, if conv_patch.cu can take it.
+func (c convolution) forPatches() (patched, bool) {
+	t := patched{c, c.axisByPixels(1), c.axisByPixels(2)}
+	if c.isThin() {
+		var down, across bool
+		t.rows, down = t.rows.inPairs()
+		t.columns, across = t.columns.inPairs()
+		// An odd filter gets a tap of zeros, through which NaN would spread.
+		return t, down && across && !c.Sequential() && c.guests.Before == nil
+	}
+	keepsSize := t.rows.inputs == t.rows.outputs && t.columns.inputs == t.columns.outputs
+	return t, !c.strides() && c.In%chunkElements == 0 && t.planes() <= mostPatchPlanes && (keepsSize || c.guests.Before == nil)
+}
+
+// tiledForPatches returns c with the tile that looks fastest, unless all that fit are too small to be worth a trial.
+func (c convolution) tiledForPatches(gpu cu.GPU) (best patched, ok bool) {
+	const fewestResults = 96
+	t, suits := c.forPatches()
+	least := math.MaxInt
+	for height := 1; suits && height <= min(t.rows.outputs, mostPatchPixels); height++ {
+		t.rows = t.rows.evened(height)
+		for width := min(t.columns.outputs, mostPatchPixels/height); width*height >= fewestResults; width = t.columns.tile - 1 {
+			t.columns = t.columns.evened(width)
+			if t.pixels() > mostPatchPixels || t.sharedBytes() > gpu.MaxShared {
+				continue
+			}
+			if cycles := t.cycles(gpu); cycles < least && t.rows.tile*t.columns.tile >= fewestResults {
+				best, least, ok = t, cycles, true
+			}
+			break
+		}
+	}
+	return best, ok
+}
+
+func (t patched) parts(gpu cu.GPU) int { return min(max(gpu.SMs/t.groups(), 1), t.tiles()) }
+
+// cycles estimates a block's time.
+func (t patched) cycles(gpu cu.GPU) int {
+	const perTile, perChunk = 300, 4 // the latter is chunks in a cycle
+	products := t.rows.taps * t.columns.taps * t.planes() / 2
+	return ceilDiv(t.tiles(), t.parts(gpu)) * (perTile + products*t.pixels()/2 + t.positions()*t.planes()/perChunk)
+}
+
+// pixels returns the columns of a tile's product.
+func (t patched) pixels() int {
+	return max(roundUp((t.rows.tile-1)*t.columns.positions()+t.columns.tile, chunkElements), 2*chunkElements)
+}
+
+func (t patched) planes() int {
+	in, _ := t.widths()
+	return roundUp(in, wgmmaDepth) / chunkElements
+}
+
+func (t patched) inLanes() int { return ceilPow2(t.planes()) }
+
+// teamChunks returns the room for a patch, with what the last products read past its end, and then for the results.
+func (t patched) teamChunks() int {
+	const line = 8 // chunks
+	patch := t.planes()*planeChunks(t.positions(), t.inLanes()) + 2*chunkElements
+	return roundUp(max(patch, t.pixels()*wgmmaRows/chunkElements), line)
+}
+
+func (t patched) sharedBytes() int {
+	chunks := t.rows.taps*t.columns.taps*t.planes()*wgmmaRows + patchTeams*t.teamChunks()
+	bytes := chunks*chunkBytes + channelsBytes(t.guests.Before, t.inLanes()) + channelsBytes(t.guests.After, t.outLanes())
+	return max(bytes, patchTeams*warpgroupThreads*chunkElements*len(t.guests.After.Sums())*ir.Float32.Size())
+}
+
+// inFlight returns how many of a thread's chunks it should read at once, given the bytes of each that wait in
+// registers. The rounds come out even.
+func inFlight(chunks, bytes, registers int) int {
+	const registerBytes, bookkeeping = 4, 1
+	most := max(registers/(bytes/registerBytes+bookkeeping), 1)
+	return ceilDiv(chunks, ceilDiv(chunks, most))
+}
+
+// reads and writes return the chunks of a patch, and of results, that a thread takes at once.
+func (t patched) reads() int {
+	chunks := ceilDiv(t.positions()*t.inLanes(), warpgroupThreads)
+	switch {
+	case t.isThin():
+		return inFlight(chunks, 2*t.In*ir.Int32.Size(), 80)
+	case t.guests.Before != nil:
+		return inFlight(chunks, chunkElements*t.guests.Before.LoadedBytes(), 112-2*t.guests.Before.ChannelBytes())
+	default:
+		return 4
+	}
+}
+
+func (t patched) writes() int {
+	const fewest = 2 * chunkBytes // so that the code stays short where little is read
+	bytes := chunkElements * t.guests.After.LoadedBytes()
+	if t.Residual {
+		bytes += chunkBytes
+	}
+	if bytes == 0 {
+		bytes = fewest
+	}
+	return inFlight(ceilDiv(t.pixels()*t.outLanes(), warpgroupThreads), bytes, 90-2*t.guests.After.ChannelBytes())
+}
+
+func (b *builder) patchConv(t patched) *kernel {
+	turned := t.Direction == cudnn.DataGrad
+	defines := t.defines(t.sharedBytes())
+	for name, value := range map[string]any{
+		"TEAMS": patchTeams, "TAPS_1": t.rows.taps, "TAPS_2": t.columns.taps, "PIXELS": t.pixels(),
+		"PLANES": t.planes(), "IN_LANES": t.inLanes(), "PLANE_CHUNKS": planeChunks(t.positions(), t.inLanes()),
+		"TEAM_CHUNKS": t.teamChunks(), "READS": t.reads(), "WRITES": t.writes(),
+		"THIN": t.isThin(), "TURNED": turned, "RESIDUAL": t.Residual, "RELU": t.ReLU,
+	} {
+		defines[name] = value
+	}
+	product := wgmma{dtype: t.DType, columns: t.pixels(), transposedA: turned}
+	sample := product
+	sample.columns = chunkElements
+	f := b.function(t.code("conv_patch", "conv_patch.cu", defines, product, sample))
+
+	parts := t.parts(b.gpu)
+	if len(t.guests.After.Sums()) > 0 {
+		terms := ceilDiv(t.tiles(), parts*patchTeams) * ceilDiv(t.pixels()*t.outLanes(), warpgroupThreads)
+		parts = min(parts*ceilDiv(terms, maxTerms), t.tiles())
+	}
+	launch := grid{t.groups() * parts, patchTeams * warpgroupThreads, t.sharedBytes()}
+	return b.hosting(t.convolution, parts, &kernel{record: func(s *stream, m operands) error {
+		at := t.tensors(m)
+		constant := s.isConstant(at.Filter, t.filter.Bytes())
+		before, after := t.guests.arguments(m)
+		return s.start(f, launch, m.in[0], at.Filter, m.out[0], at.Bias, at.Residual, t.tiling(parts), constant, before, after, m.workspace)
+	}})
+}

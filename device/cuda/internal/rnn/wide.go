@@ -1,0 +1,120 @@
+package rnn
+
+import (
+	"fmt"
+)
+
+// The sizes of wide.cu.
+const (
+	WideRows = 64 // of a tile
+
+	wideUnits     = 16
+	wideParts     = 4
+	wideOutputs   = wideParts * wideUnits
+	stageInputs   = 128
+	halfBytes     = 2
+	wideStage     = stageInputs * WideRows * halfBytes // bytes
+	widePartsRow  = (wideOutputs + 4) * 4              // bytes
+	fewestInRing  = 3
+	mostInRing    = 8
+	barriersBytes = (2*mostInRing + 2) * 8
+)
+
+// Wide is the kernel of wide.cu, fitted to a chip.
+type Wide struct {
+	*Sweep
+	// Cluster is the blocks that fetch operands for one another.
+	Cluster int
+
+	chip Chip
+}
+
+// NewWide returns the kernel for a sweep, if it has one. That takes a single product in 16 bits.
+func NewWide(s *Sweep, cluster int, chip Chip) (Wide, bool) {
+	const hopper = 9
+	k := Wide{Sweep: s, Cluster: cluster, chip: chip}
+	if chip.Major != hopper || chip.MaxCluster < cluster || !s.DType.IsHalf() || len(s.Phases) != 1 || !s.IsStepwise() {
+		return k, false
+	}
+	return k, s.mostResults() <= wideParts && k.ring() >= fewestInRing && k.Blocks()*s.Groups <= chip.SMs
+}
+
+func (k Wide) String() string { return fmt.Sprint("wide-", k.Cluster) }
+
+// sharers returns the blocks that divide the inputs of the same outputs.
+func (k Wide) sharers() int {
+	if k.mostResults() == 1 {
+		return wideParts
+	}
+	return 1
+}
+
+// Blocks returns the size of a team.
+func (k Wide) Blocks() int { return roundUp(ceilDiv(k.Span(), wideUnits), k.sharers()*k.Cluster) }
+
+// Teams returns how many to launch for each group. Each has as many tiles as the others, or one less.
+func (k Wide) Teams(batch int) int {
+	tiles := ceilDiv(batch, WideRows)
+	return ceilDiv(tiles, ceilDiv(tiles, k.chip.SMs/k.Blocks()/k.Groups))
+}
+
+// Threads returns the size of a block.
+func (Wide) Threads() int { return WideRows*wideUnits/2 + (groupWarps+1)*warpSize }
+
+// IsTransposed reports whether the weights of neighbouring outputs lie side by side.
+func (k Wide) IsTransposed() bool { return k.Phases[0].InputStride != 1 }
+
+func (k Wide) inputs() int {
+	inputs, _ := k.Extents(k.Phases[0])
+	return inputs
+}
+
+// blockStages returns those that make up a block's sum.
+func (k Wide) blockStages() int { return ceilDiv(k.inputs(), k.sharers()*stageInputs) }
+
+// besideRing returns the bytes of the rest of the shared memory.
+func (k Wide) besideRing() int {
+	parts := widePartsRow
+	if k.sharers() == 1 {
+		parts *= WideRows
+	}
+	return k.blockStages()*stageInputs*wideOutputs*halfBytes + parts + barriersBytes
+}
+
+func (k Wide) ring() int { return min((k.chip.MaxShared-k.besideRing())/wideStage, mostInRing) }
+
+// Shared returns a block's bytes of shared memory.
+func (k Wide) Shared() int { return k.besideRing() + k.ring()*wideStage }
+
+func (k Wide) mailboxBytes() int {
+	const buffers = 2
+	return (1+k.Blocks()/k.sharers())*counterBytes + buffers*k.sharers()*k.blockStages()*wideStage
+}
+
+// Scratch returns the bytes that a launch needs, and how many of them must start as zeros.
+func (k Wide) Scratch(batch int) (bytes, cleared int) {
+	tiles := k.Groups * ceilDiv(batch, WideRows)
+	rowBytes := k.keptBytes(k.Blocks() * wideUnits)
+	if k.sharers() > 1 {
+		rowBytes += k.Blocks() * widePartsRow
+	}
+	cleared = tiles * k.mailboxBytes()
+	return cleared + tiles*WideRows*rowBytes, cleared
+}
+
+// Defines returns the kernel's macros.
+func (k Wide) Defines() map[string]any {
+	defines := k.defines(k.Blocks() * wideUnits)
+	defines["ROWS"] = WideRows
+	defines["BLOCKS"] = k.Blocks()
+	defines["CLUSTER"] = k.Cluster
+	defines["SHARE"] = k.sharers() > 1
+	defines["TRANSPOSED"] = k.IsTransposed()
+	defines["INPUTS"] = k.inputs()
+	defines["BLOCK_STAGES"] = k.blockStages()
+	defines["RING"] = k.ring()
+	defines["SHARED_BYTES"] = k.Shared()
+	defines["MAILBOX_BYTES"] = k.mailboxBytes()
+	defines["KEPT_BYTES"] = k.keptBytes(k.Blocks() * wideUnits)
+	return defines
+}

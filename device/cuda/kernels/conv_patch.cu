@@ -1,0 +1,238 @@
+// Convolution on Hopper of a large image with a filter that fits shared memory, and the input's
+// gradient, for which the filter is TURNED. A block keeps the filter of 64 output channels. Each of
+// its TEAMS reads a patch, multiplies, and writes the results, and they take turns at the tensor cores.
+//
+// The results' pixels are the columns of one product, and lie in rows as long as the patch's. Those
+// past the tile's width are dropped. A patch has PLANES, each with one chunk of every position. The
+// two of a thin image are neighbouring rows, so there a tap is 2 × 2 of the filter's.
+
+constexpr int THREADS = TEAMS * TEAM, TAPS = TAPS_1 * TAPS_2, UNITS = TAPS * PLANES;
+
+struct Memory {
+  uint4 weights[UNITS][COLUMNS];
+  uint4 teams[TEAMS][TEAM_CHUNKS];  // a patch, and then its results
+  Channels<Before, IN_LANES> before;
+  Channels<After, OUT_LANES> after;
+};
+static_assert(sizeof(Memory) <= SHARED_BYTES, "the host's layout differs");
+
+INLINE void stage_filter(Memory& m, const T* filter, const Tiling& g, I first_out) {
+#pragma unroll 3
+  for (int i = threadIdx.x; i < UNITS * COLUMNS; i += THREADS) {
+    const int unit = TURNED ? i / COLUMNS : i / 8 % UNITS, row = TURNED ? i % COLUMNS : i / 8 / UNITS * 8 + i % 8;
+    const int tap = unit / PLANES, plane = unit % PLANES;
+    uint4& to = m.weights[unit][row];
+    if constexpr (THIN) {
+      const int down = tap / TAPS_2 * 2 + plane, across = tap % TAPS_2 * 2;
+      const bool present = first_out + row < g.out && down < KERNEL_1;
+      Pair pair;
+      pair.read(filter, ((first_out + row) * KERNEL_1 + down) * KERNEL_2 + across, present, present && across + 1 < KERNEL_2);
+      to = pair.chunk();
+    } else {
+      const I in = 8 * plane + (TURNED ? row % 8 : 0), out = first_out + (TURNED ? row / 8 * 8 : row);
+      const I at = TURNED ? ((in + 1) * TAPS - 1 - tap) * g.out + out : (out * TAPS + tap) * g.in + in;
+      fetch(shared_address(&to), filter, at, in < g.in && out < g.out);
+    }
+  }
+}
+
+// Fetched is a chunk of a patch, on its way from memory. Only one that needs work passes through registers.
+// Of the tiles that need a pixel, the one that has its result stores what Before does.
+struct Fetched {
+  uint4* to;
+  Pair pair;
+  Before::Loaded<8> loaded;
+  Place place;
+  bool wanted, owned;
+
+  INLINE Fetched() {}
+  INLINE Fetched(const T* x, const Before& before, const Tile& tile, uint4* patch, int plane, I position) {
+    const Tiling& g = tile.g;
+    wanted = position < g.positions;
+    to = patch + plane * PLANE_CHUNKS + position;
+    const I column = peel(position, g.pitch), row = position;
+    if constexpr (THIN) {
+      pair = tile.pair(x, row * STRIDE_1 + plane, column * STRIDE_2, wanted);
+    } else {
+      const Place pixel = tile.input(row, column);
+      place = {pixel.at * g.in + 8 * plane, wanted && pixel.present && 8 * plane < g.in};
+      owned = place.present && tile.has(row + g.rows.first, column + g.columns.first);
+      loaded = before.fetch<8>(place.at, place.present);
+      if (!Before::PRESENT && wanted) fetch(shared_address(to), x, place.at, place.present);
+    }
+  }
+
+  INLINE void put(const Before& before, const Before::Channel (&channels)[8], bool stores) const {
+    uint4 chunk = pair.chunk();
+    before.run<T, 8>(chunk, loaded, channels, place.at, owned && stores, nullptr);
+    if (Before::PRESENT && !place.present) chunk = {};
+    if ((THIN || Before::PRESENT) && wanted) *to = chunk;
+  }
+};
+
+// Crew is one of the teams.
+struct Crew {
+  Memory& m;
+  const Tiling& g;
+  I first_out;
+  int index = warpgroup(), member = threadIdx.x % TEAM;
+
+  INLINE uint4* chunks() const { return m.teams[index]; }
+  INLINE void sync() const { asm volatile("bar.sync %0, %1;" ::"r"(1 + index), "n"(TEAM) : "memory"); }
+
+  // Teams that shared the tensor cores evenly would all wait for memory at once.
+  INLINE void await_turn() const { asm volatile("bar.sync %0, %1;" ::"r"(1 + TEAMS + index), "n"(2 * TEAM) : "memory"); }
+  INLINE void end_turn() const { asm volatile("bar.arrive %0, %1;" ::"r"(1 + TEAMS + (index + 1) % TEAMS), "n"(2 * TEAM) : "memory"); }
+
+  INLINE void read(const T* x, const Before& before, const Tile& tile, bool stores) const {
+    constexpr int SPACING = TEAM / IN_LANES;
+    const int plane = member % IN_LANES;
+#pragma unroll 1
+    for (I first = member / IN_LANES; first < g.positions && plane < PLANES; first += READS * SPACING) {
+      Fetched fetched[READS];
+#pragma unroll
+      for (int i = 0; i < READS; i++) fetched[i] = Fetched(x, before, tile, chunks(), plane, first + i * SPACING);
+      Before::Channel channels[8];
+      m.before.get(channels);
+#pragma unroll
+      for (int i = 0; i < READS; i++) fetched[i].put(before, channels, stores);
+    }
+  }
+
+  // multiply replaces the patch with its first results, in swizzled rows. It calls started once all products are.
+  template <int COUNT, class Started> INLINE void multiply(const float (&bias)[2], Started started) const {
+    float sums[COUNT / 2];
+#pragma unroll
+    for (int i = 0; i < COUNT / 2; i++) sums[i] = bias[i / 2 % 2];
+    const Blocks weights(shared_address(m.weights), COLUMNS, 8), patch(shared_address(chunks()), PLANE_CHUNKS, 8);
+    pin(sums);
+    begin_products();
+#pragma unroll 1
+    for (int down = 0; down < TAPS_1; down++) {
+#pragma unroll
+      for (int unit = 0; unit < TAPS_2 * PLANES; unit += 2) {
+        const u32 offset = down * g.rows.tap + unit / PLANES * g.columns.tap + unit % PLANES * PLANE_CHUNKS;
+        wgmma(sums, weights.from((down * TAPS_2 * PLANES + unit) * COLUMNS), patch.from(offset));
+      }
+    }
+    end_products();
+    started();
+    await_products<0>();
+    pin(sums);
+    sync();
+    const u32 to = shared_address(chunks()) + swizzled(member % 8, member / 32 * 2 + member / 8 % 2);
+#pragma unroll
+    for (int i = 0; i < COUNT / 2; i += 4) {
+      asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
+                   ::"r"(to + swizzled(2 * i, 0)), "r"(narrow_pair<T>(sums[i], sums[i + 1])), "r"(narrow_pair<T>(sums[i + 2], sums[i + 3]))
+                   : "memory");
+    }
+    sync();
+  }
+
+  INLINE Place place(const Tile& tile, I position) const {
+    const I column = peel(position, g.pitch);
+    return tile.result(position, column, first_out + member % OUT_LANES * 8);
+  }
+
+  INLINE uint4 addend(const T* residual, Place p) const { return RESIDUAL ? read_raw<8>(residual + p.at, p.present) : uint4{}; }
+
+  INLINE uint4 result(int position, uint4 addend) const {
+    const uint4 sums = chunks()[swizzled(min(position, PIXELS - 1), member % OUT_LANES) / 16];
+    Pack<float, 8> values = widened<T, 8>(sums);
+#pragma unroll
+    for (int j = 0; j < 8; j++) {
+      if (RESIDUAL) values.at[j] += widened<T, 8>(addend).at[j];
+      if (RELU) values.at[j] = ReLU(values.at[j]);
+    }
+    return RESIDUAL || RELU ? narrowed<T>(values) : sums;
+  }
+
+  INLINE void write(T* y, const T* residual, const After& after, const Tile& tile, Totals<After, 8>& totals) const {
+    constexpr int SPACING = TEAM / OUT_LANES;
+#pragma unroll 1
+    for (int first = member / OUT_LANES; first < PIXELS; first += WRITES * SPACING) {
+      Place places[WRITES];
+      uint4 addends[WRITES];
+      After::Loaded<8> loaded[WRITES];
+#pragma unroll
+      for (int i = 0; i < WRITES; i++) {
+        places[i] = place(tile, first + i * SPACING);
+        addends[i] = addend(residual, places[i]);
+        loaded[i] = after.fetch<8>(places[i].at, places[i].present);
+      }
+      After::Channel channels[8];
+      m.after.get(channels);
+#pragma unroll
+      for (int i = 0; i < WRITES; i++) {
+        const Place p = places[i];
+        uint4 chunk = result(first + i * SPACING, addends[i]);
+        write_raw<8>(y + p.at, chunk, p.present && (!After::PRESENT || y));
+        after.run<T, 8>(chunk, loaded[i], channels, p.at, p.present, totals.sums);
+      }
+    }
+  }
+
+  // sample gives After the first pixel's results. This must have the first patch.
+  INLINE void sample(const float (&bias)[2], const T* residual, const After& after, const Tile& tile) const {
+    multiply<8>(bias, [] {});
+    if (member >= OUT_LANES) return;
+    const Pack<float, 8> values = widened<T, 8>(result(0, addend(residual, place(tile, 0))));
+#pragma unroll
+    for (int j = 0; j < 8; j++) m.after.set(after, 8 * member + j, first_out, g.out, values.at[j]);
+  }
+};
+
+// Y may be null if After needs it alone.
+KERNEL __launch_bounds__(THREADS, 1) conv_patch(const T* x, const T* filter, T* y, const T* bias, const T* residual,
+                                                const GRID_CONSTANT Tiling g, bool constant_filter,
+                                                const GRID_CONSTANT Before before, const GRID_CONSTANT After after, float* partial) {
+  Memory& m = *(Memory*)dynamic_shared;
+  I part = blockIdx.x;
+  const I first_out = peel(part, g.groups) * COLUMNS, turns = Tile::turns(g, part);
+  const Crew team = {m, g, first_out};
+
+  if (!constant_filter) await_inputs();
+  stage_filter(m, filter, g, first_out);
+  await_inputs();
+  float shift[2];
+#pragma unroll
+  for (int i = 0; i < 2; i++) {
+    const I channel = first_out + team.member / 32 * 16 + 8 * i + team.member % 32 / 4;
+    shift[i] = bias && channel < g.out ? widen(bias[channel]) : 0;
+  }
+  m.before.set(before, threadIdx.x, 0, g.in);
+  if (!After::SAMPLED) m.after.set(after, THREADS - 1 - threadIdx.x, first_out, g.out);
+  if (Before::PRESENT) __syncthreads();
+
+  Totals<After, 8> totals;
+  I turn = After::SAMPLED && team.index == TEAMS - 1 ? -1 : team.index;
+#pragma unroll 1
+  for (bool opening = true; opening || turn < turns; opening = false, turn += TEAMS) {
+    const Tile tile(g, part, min(turn, turns - 1));
+    if (turn < turns) team.read(x, before, tile, first_out == 0 && turn >= 0);
+    end_fetches();
+    await_fetches<0>();
+    publish_factors();
+    if (opening) {
+      __syncthreads();
+      if constexpr (After::SAMPLED) {
+        if (turn < 0) team.sample(shift, residual, after, tile);
+        __syncthreads();
+      }
+      if (turn < 0 || turn >= turns) continue;
+    } else {
+      team.sync();
+    }
+    if (turn > 0) team.await_turn();
+    team.multiply<PIXELS>(shift, [&] { if (turn + 1 < turns) team.end_turn(); });
+    team.write(y, residual, after, tile, totals);
+    team.sync();
+  }
+
+  if constexpr (After::SUMS > 0) {
+    __syncthreads();
+    totals.share(threadIdx.x / OUT_LANES, threadIdx.x % OUT_LANES * 8, 8 * OUT_LANES);
+    totals.collect(partial, THREADS / OUT_LANES, 8 * OUT_LANES, part, first_out, g.out);
+  }
+}

@@ -1,0 +1,223 @@
+// The persistent kernel for wide layers at large batches, on Hopper. A block keeps the weights of 64
+// outputs in shared memory, and updates the cells of 16 units. A team of BLOCKS takes tiles of ROWS
+// rows in turn at each step, so that one is multiplied while the cells of another run.
+//
+// If the product has several segments of results, a block has those of its own units. If it has one,
+// four blocks SHARE 64 units: each sums a quarter of the inputs, and they pass their parts through
+// global memory. Either way each matrix warp's sixteen outputs are one part for one block.
+//
+// One thread streams a tile's operands through a ring in shared memory. The blocks of a cluster
+// need the same ones, and each fetches its share for all.
+
+constexpr int UNITS = 16, PAIRS = UNITS / 2, PARTS = 4, OUTPUTS = PARTS * UNITS;
+constexpr int CELL_THREADS = ROWS * PAIRS, MATRIX_THREADS = 128, THREADS = CELL_THREADS + MATRIX_THREADS + 32;
+constexpr int SHARERS = SHARE ? PARTS : 1, CIRCLES = BLOCKS / SHARERS;
+constexpr int STAGE_CHUNKS = 16, CHUNKS = BLOCK_STAGES * STAGE_CHUNKS;  // of eight inputs
+
+// The lanes that write a warp's outputs at once meet different banks.
+typedef float Parts[ROWS][OUTPUTS + 4];
+
+// Mailbox is a tile's memory, which starts as zeros.
+struct Mailbox {
+  struct alignas(128) Counter {
+    u32 posts;
+  } updated, multiplied[CIRCLES];
+  uint4 operands[2][SHARERS * CHUNKS][ROWS];
+};
+static_assert(sizeof(Mailbox) == MAILBOX_BYTES && sizeof(Kept) <= KEPT_BYTES, "the host's layout differs");
+
+struct Shared {
+  uint4 weights[CHUNKS][OUTPUTS];
+  uint4 ring[RING][STAGE_CHUNKS][ROWS];
+  u64 filled[RING], emptied[RING];
+  u64 yielded, taken;
+  float parts[SHARE ? 1 : ROWS][OUTPUTS + 4];
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's layout differs");
+
+enum Barrier { CELLS = 1, MATRIX };
+
+// Tile is some rows of one group. The scratch memory has each one's mailbox, then the parts
+// that are shared, and then what the rows keep.
+struct Tile {
+  const Sweep& l;
+  int index;
+
+  INLINE int count() const { return (l.batch + ROWS - 1) / ROWS; }
+  INLINE i64 all() const { return count() * gridDim.z; }
+  INLINE i64 number() const { return blockIdx.z * count() + index; }
+  INLINE Mailbox& mailbox() const { return reinterpret_cast<Mailbox*>(l.scratch)[number()]; }
+  INLINE Parts* all_parts() const { return reinterpret_cast<Parts*>(l.scratch + all() * sizeof(Mailbox)); }
+  INLINE Parts& parts(int circle, int sharer) const { return all_parts()[number() * BLOCKS + sharer * CIRCLES + circle]; }
+  INLINE Kept& kept(int row) const {
+    return reinterpret_cast<Kept*>(all_parts() + (SHARE ? all() * BLOCKS : 0))[number() * ROWS + row];
+  }
+};
+
+#define EACH_TILE ROLLED for (Tile tile = {l, int(blockIdx.y)}; tile.index < tile.count(); tile.index += gridDim.y)
+
+// A circle is the blocks that share units, or one alone.
+INLINE int circle() { return blockIdx.x % CIRCLES; }
+INLINE int sharer() { return blockIdx.x / CIRCLES; }
+
+INLINE void await_posts(const Mailbox::Counter& counter, u32 posts) {
+  while (__any_sync(~0u, int(load_acquire(&counter.posts) - posts) < 0)) {}
+}
+
+// Ring counts the stages that have passed through it.
+struct Ring {
+  int stage = 0;
+  u32 parity = 0;
+
+  INLINE void advance() {
+    if (++stage == RING) stage = 0, parity ^= 1;
+  }
+};
+
+// stage_weights lays them out in blocks as they lie in memory, so the factor is TRANSPOSED if outputs are neighbours.
+INLINE void stage_weights(Shared& shared, const Sweep& l) {
+  const Factor m = factor(0);
+  const Element* weights = m.in(l, blockIdx.z);
+  ROLLED for (int i = threadIdx.x; i < CHUNKS * OUTPUTS; i += THREADS) {
+    const int chunk = TRANSPOSED ? i / OUTPUTS : i / 8 % CHUNKS, row = TRANSPOSED ? i % OUTPUTS : i / 8 / CHUNKS * 8 + i % 8;
+    const int own = TRANSPOSED ? row / 8 * 8 : row, segment = SHARE ? 0 : own / UNITS;
+    const int unit = SHARE ? circle() * OUTPUTS + own : circle() * UNITS + own % UNITS;
+    const int input = (sharer() * CHUNKS + chunk) * 8 + (TRANSPOSED ? row % 8 : 0);
+    int output = -1;
+    EACH_SEGMENT(m.results) if (g == segment && unit < result_segment(0, g).width) output = result_segment(0, g).offset + unit;
+    if (output >= 0 && input < INPUTS) {
+      copy_async<16>(&shared.weights[chunk][row], weights + (input * m.input_stride + output * m.output_stride));
+    } else {
+      shared.weights[chunk][row] = {};
+    }
+  }
+  commit_copies();
+  await_copies<0>();
+  publish_factors();
+}
+
+INLINE void fetch_stage(Shared& shared, Ring ring, const uint4* from) {
+  constexpr int BYTES = sizeof(shared.ring[0]), OWN = BYTES / CLUSTER;
+  const u32 filled = shared_address(&shared.filled[ring.stage]), offset = blockIdx.x % CLUSTER * OWN;
+  const u32 to = shared_address(shared.ring[ring.stage]) + offset;
+  meter_wait(shared_address(&shared.emptied[ring.stage]), ring.parity ^ 1);
+  meter_expect(filled, BYTES);
+#define BULK "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+  if constexpr (CLUSTER == 1) {
+    asm volatile(BULK " [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "n"(OWN), "r"(filled) : "memory");
+  } else {
+    asm volatile(BULK ".multicast::cluster [%0], [%1], %2, [%3], %4;"
+                 ::"r"(to), "l"(from + offset / 16), "n"(OWN), "r"(filled), "h"(u16((1 << CLUSTER) - 1)) : "memory");
+  }
+}
+
+INLINE void run_stream(Shared& shared, const Sweep& l) {
+  Ring ring;
+  ROLLED for (int turn = 0; turn < l.steps; turn++) EACH_TILE {
+    const Mailbox& mailbox = tile.mailbox();
+    await_posts(mailbox.updated, (turn + 1) * BLOCKS);
+    if (threadIdx.x % 32 == 0) {
+      asm volatile("fence.proxy.async.global;" ::: "memory");
+      ROLLED for (int chunk = 0; chunk < CHUNKS; chunk += STAGE_CHUNKS, ring.advance())
+        fetch_stage(shared, ring, mailbox.operands[turn % 2][sharer() * CHUNKS + chunk]);
+    }
+    __syncwarp();
+  }
+}
+
+// release tells each block of the cluster that this warp is done with a stage.
+INLINE void release(Shared& shared, int stage) {
+  const int lane = threadIdx.x % 32;
+  asm volatile(IF("mbarrier.arrive.shared::cluster.b64 _, [%1]")
+               ::"r"(u32(lane < CLUSTER)), "r"(in_block(shared_address(&shared.emptied[stage]), lane % CLUSTER)) : "memory");
+}
+
+INLINE void multiply(float (&sums)[ROWS / 2], Shared& shared, Ring& ring) {
+  const Blocks weights(shared_address(shared.weights), OUTPUTS, 8), operands(shared_address(shared.ring), ROWS, 8);
+  int last = 0;
+  pin(sums);
+  ROLLED for (int chunk = 0; chunk < CHUNKS; chunk += STAGE_CHUNKS, ring.advance()) {
+    meter_wait(shared_address(&shared.filled[ring.stage]), ring.parity);
+    __syncwarp();
+    begin_products();
+    UNROLL for (int i = 0; i < STAGE_CHUNKS; i += 2)
+      wgmma(sums, weights.from((chunk + i) * OUTPUTS), operands.from((ring.stage * STAGE_CHUNKS + i) * ROWS));
+    end_products();
+    await_products<1>();
+    if (chunk > 0) release(shared, last);
+    last = ring.stage;
+  }
+  await_products<0>();
+  pin(sums);
+  release(shared, last);
+}
+
+INLINE void run_matrix(Shared& shared, const Sweep& l) {
+  const int member = threadIdx.x % MATRIX_THREADS;
+  Ring ring;
+  u32 parity = 0;
+  ROLLED for (int turn = 0; turn < l.steps; turn++) EACH_TILE {
+    float sums[ROWS / 2] = {};
+    multiply(sums, shared, ring);
+    if (!SHARE) meter_wait(shared_address(&shared.taken), parity ^= 1);
+    const auto parts = SHARE ? &tile.parts(circle(), sharer())[0] : &shared.parts[0];
+    UNROLL for (int i = 0; i < ROWS / 2; i++)
+      parts[i / 4 * 8 + member % 4 * 2 + i % 2][member / 32 * UNITS + i / 2 % 2 * 8 + member % 32 / 4] = sums[i];
+    if constexpr (SHARE) {
+      barrier_wait(MATRIX, MATRIX_THREADS);
+      if (member == 0) count_release(&tile.mailbox().multiplied[circle()].posts);
+    } else {
+      mbarrier_arrive(&shared.yielded);
+    }
+    __syncwarp();
+  }
+}
+
+INLINE void run_cells(Shared& shared, const Sweep& l) {
+  const int row = threadIdx.x / PAIRS, own = threadIdx.x % PAIRS * 2;
+  const int unit = (circle() * SHARERS + sharer()) * UNITS + own;
+  u32 parity = 1;
+  ROLLED for (int turn = -1; turn < l.steps; turn++) EACH_TILE {
+    Mailbox& mailbox = tile.mailbox();
+    const auto receive = [&](Two* numbers) {
+      if constexpr (SHARE) {
+        if (threadIdx.x < 32) await_posts(mailbox.multiplied[circle()], (turn + 1) * SHARERS);
+        barrier_wait(CELLS, CELL_THREADS);
+        UNROLL for (int from = 0; from < SHARERS; from++)
+          numbers[0] += *reinterpret_cast<const Two*>(&tile.parts(circle(), from)[row][sharer() * UNITS + own]);
+      } else {
+        meter_wait(shared_address(&shared.yielded), parity ^= 1);
+        __syncwarp();
+        EACH_SEGMENT(factor(0).results) numbers[g] = *reinterpret_cast<const Two*>(&shared.parts[row][g * UNITS + own]);
+        mbarrier_arrive(&shared.taken);
+      }
+    };
+    const Site site(l, blockIdx.z, tile.index * ROWS + row, unit);
+    update(l, site, tile.kept(row), turn, 0, receive, [&](u32 input, Two numbers) {
+      if (site.real) store(reinterpret_cast<Element*>(&mailbox.operands[(turn + 1) % 2][input / 8][row]) + input % 8, numbers);
+    });
+    barrier_wait(CELLS, CELL_THREADS);
+    if (threadIdx.x == CELL_THREADS - 1) count_release(&mailbox.updated.posts);
+    __syncwarp();
+  }
+}
+
+KERNEL __launch_bounds__(THREADS, 1) sweep(const GRID_CONSTANT Sweep l) {
+  Shared& shared = *reinterpret_cast<Shared*>(shared_memory);
+  if (threadIdx.x == 0) {
+    mbarrier_create(&shared.yielded, MATRIX_THREADS);
+    mbarrier_create(&shared.taken, CELL_THREADS);
+    UNROLL for (int stage = 0; stage < RING; stage++) {
+      mbarrier_create(&shared.emptied[stage], CLUSTER * MATRIX_THREADS / 32);
+      meter_create(shared_address(&shared.filled[stage]));
+    }
+  }
+  stage_weights(shared, l);
+  __syncthreads();
+  cluster_meet();
+  const int role = warpgroup() - CELL_THREADS / MATRIX_THREADS;
+  if (role < 0) run_cells(shared, l);
+  else if (role == 0) run_matrix(shared, l);
+  else run_stream(shared, l);
+  cluster_meet();  // no block may end while another still tells it of a stage
+}
