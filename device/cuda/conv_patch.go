@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"fmt"
 	"math"
 	"slices"
 
@@ -43,9 +44,9 @@ func (a patchAxis) evened(size int) patchAxis {
 	return a
 }
 
-// argument returns the kernels' Axis, given how far apart its positions lie.
-func (a patchAxis) argument(pitch int) []byte {
-	return slices.Concat(narrowIndex.Divisors(a.tiles()), narrowIndex.Numbers(a.tile, a.inputs, a.outputs, a.first, a.spacing*pitch))
+// argument returns the kernels' Axis.
+func (a patchAxis) argument() []byte {
+	return slices.Concat(narrowIndex.Divisors(a.tiles()), narrowIndex.Numbers(a.inputs, a.outputs, a.first))
 }
 
 // isThin reports whether c reads an image with so few channels that a chunk holds two pixels.
@@ -92,9 +93,8 @@ func (t patched) outLanes() int { return ceilPow2(min(t.outputs(), wgmmaRows) / 
 // tiling returns the kernels' Tiling.
 func (t patched) tiling(parts int) []byte {
 	in, out := t.widths()
-	pitch := t.columns.positions()
-	return slices.Concat(t.rows.argument(pitch), t.columns.argument(1),
-		narrowIndex.Divisors(pitch, t.groups()), narrowIndex.Numbers(t.positions(), t.tiles(), parts, in, out))
+	return slices.Concat(t.rows.argument(), t.columns.argument(),
+		narrowIndex.Divisors(t.groups()), narrowIndex.Numbers(parts, t.tiles(), in, out))
 }
 
 // defines returns the macros that both kernels have.
@@ -102,7 +102,14 @@ func (t patched) defines(sharedBytes int) map[string]any {
 	w := t.In3D()
 	defines := map[string]any{
 		"T": t.DType, "I": narrowIndex.I, "CHANNELS": 0, "OUT_LANES": t.outLanes(), "SHARED_BYTES": sharedBytes,
-		"KERNEL_1": w.Kernel[1], "STRIDE_1": w.Stride[1], "KERNEL_2": w.Kernel[2], "STRIDE_2": w.Stride[2],
+	}
+	for axis, a := range map[int]patchAxis{1: t.rows, 2: t.columns} {
+		for name, value := range map[string]int{
+			"KERNEL_": w.Kernel[axis], "STRIDE_": w.Stride[axis],
+			"TILE_": a.tile, "PATCH_": a.positions(), "TAPS_": a.taps, "SPACING_": a.spacing,
+		} {
+			defines[fmt.Sprint(name, axis)] = value
+		}
 	}
 	if t.isThin() {
 		defines["CHANNELS"] = t.In
@@ -133,7 +140,10 @@ func channelsBytes(loop *fusion.Guest, chunks int) int {
 
 // patchCandidates lists the kernel of conv_patch.cu or conv_patch_grad.cu, for an image that keeps all multiprocessors busy.
 func (d *Device) patchCandidates(c convolution) []driver.Candidate {
-	const fewestPixels = 256 // for each multiprocessor
+	fewestPixels := 256 // for each multiprocessor
+	if c.isThin() {
+		fewestPixels = 64
+	}
 	if !hasWGMMA(d.gpu) || !d.suitsTensorCores(c) || c.Out%chunkElements != 0 || c.Taps() == 1 {
 		return nil
 	}
@@ -190,9 +200,11 @@ func (t patched) parts(gpu cu.GPU) int { return min(max(gpu.SMs/t.groups(), 1), 
 
 // cycles estimates a block's time.
 func (t patched) cycles(gpu cu.GPU) int {
-	const perTile, perChunk = 300, 4 // the latter is chunks in a cycle
+	const perTile, perChunk = 300, 30
 	products := t.rows.taps * t.columns.taps * t.planes() / 2
-	return ceilDiv(t.tiles(), t.parts(gpu)) * (perTile + products*t.pixels()/2 + t.positions()*t.planes()/perChunk)
+	chunks := chunksOfThread(t.rows.positions(), t.columns.positions(), t.inLanes())
+	chunks += chunksOfThread(t.rows.tile, t.columns.tile, t.outLanes())
+	return ceilDiv(t.tiles(), t.parts(gpu)) * (perTile + products*t.pixels()/2 + perChunk*chunks)
 }
 
 // pixels returns the columns of a tile's product.
@@ -211,7 +223,7 @@ func (t patched) inLanes() int { return ceilPow2(t.planes()) }
 func (t patched) teamChunks() int {
 	const line = 8 // chunks
 	patch := t.planes()*planeChunks(t.positions(), t.inLanes()) + 2*chunkElements
-	return roundUp(max(patch, t.pixels()*wgmmaRows/chunkElements), line)
+	return roundUp(max(patch, t.pixels()*(max(t.outLanes(), 2)+1)), line)
 }
 
 func (t patched) sharedBytes() int {
@@ -220,47 +232,52 @@ func (t patched) sharedBytes() int {
 	return max(bytes, patchTeams*warpgroupThreads*chunkElements*len(t.guests.After.Sums())*ir.Float32.Size())
 }
 
-// inFlight returns how many of a thread's chunks it should read at once, given the bytes of each that wait in
-// registers. The rounds come out even.
-func inFlight(chunks, bytes, registers int) int {
-	const registerBytes, bookkeeping = 4, 1
-	most := max(registers/(bytes/registerBytes+bookkeeping), 1)
-	return ceilDiv(chunks, ceilDiv(chunks, most))
+// batch is the rows of chunks that a thread takes at once, and those in each row.
+type batch struct{ down, across int }
+
+// batchOf returns one of at most so many chunks that goes evenly through pixels with some lanes each.
+func batchOf(height, width, lanes, most int) batch {
+	even := func(all, most int) int { return ceilDiv(all, ceilDiv(all, max(most, 1))) }
+	across := even(ceilDiv(width*lanes, warpgroupThreads), most)
+	return batch{even(height, most/across), across}
 }
 
-// reads and writes return the chunks of a patch, and of results, that a thread takes at once.
-func (t patched) reads() int {
-	chunks := ceilDiv(t.positions()*t.inLanes(), warpgroupThreads)
-	switch {
-	case t.isThin():
-		return inFlight(chunks, 2*t.In*ir.Int32.Size(), 80)
-	case t.guests.Before != nil:
-		return inFlight(chunks, chunkElements*t.guests.Before.LoadedBytes(), 112-2*t.guests.Before.ChannelBytes())
-	default:
-		return 4
+// chunksBeside returns how many chunks can wait in registers beside a loop's own, given the bytes of each.
+func (t patched) chunksBeside(loop *fusion.Guest, bytes int) int {
+	const spare, registerBytes, usualWords, most = 128, 4, 5, 12
+	words := min(loop.ChannelBytes()/registerBytes, usualWords) + len(t.guests.After.Sums())
+	return min((spare-chunkElements*words)*registerBytes/max(bytes, chunkBytes), most)
+}
+
+func (t patched) reads() batch {
+	bytes := chunkElements * t.guests.Before.LoadedBytes()
+	if t.isThin() {
+		bytes = 2 * t.In * ir.Int32.Size()
 	}
+	return batchOf(t.rows.positions(), t.columns.positions(), t.inLanes(), t.chunksBeside(t.guests.Before, bytes))
 }
 
-func (t patched) writes() int {
-	const fewest = 2 * chunkBytes // so that the code stays short where little is read
-	bytes := chunkElements * t.guests.After.LoadedBytes()
+func (t patched) writes() batch {
+	bytes := chunkBytes + chunkElements*t.guests.After.LoadedBytes()
 	if t.Residual {
 		bytes += chunkBytes
 	}
-	if bytes == 0 {
-		bytes = fewest
-	}
-	return inFlight(ceilDiv(t.pixels()*t.outLanes(), warpgroupThreads), bytes, 90-2*t.guests.After.ChannelBytes())
+	return batchOf(t.rows.tile, t.columns.tile, t.outLanes(), t.chunksBeside(t.guests.After, bytes))
+}
+
+// chunksOfThread returns the turns that a team's threads take at pixels with some lanes each.
+func chunksOfThread(height, width, lanes int) int {
+	return height * ceilDiv(width*lanes, warpgroupThreads)
 }
 
 func (b *builder) patchConv(t patched) *kernel {
 	turned := t.Direction == cudnn.DataGrad
 	defines := t.defines(t.sharedBytes())
 	for name, value := range map[string]any{
-		"TEAMS": patchTeams, "TAPS_1": t.rows.taps, "TAPS_2": t.columns.taps, "PIXELS": t.pixels(),
+		"TEAMS": patchTeams, "TEAM_CHUNKS": t.teamChunks(), "PIXELS": t.pixels(),
 		"PLANES": t.planes(), "IN_LANES": t.inLanes(), "PLANE_CHUNKS": planeChunks(t.positions(), t.inLanes()),
-		"TEAM_CHUNKS": t.teamChunks(), "READS": t.reads(), "WRITES": t.writes(),
-		"THIN": t.isThin(), "TURNED": turned, "RESIDUAL": t.Residual, "RELU": t.ReLU,
+		"READS_1": t.reads().down, "READS_2": t.reads().across, "WRITES_1": t.writes().down, "WRITES_2": t.writes().across,
+		"TURNED": turned, "RESIDUAL": t.Residual, "RELU": t.ReLU,
 	} {
 		defines[name] = value
 	}
@@ -271,7 +288,7 @@ func (b *builder) patchConv(t patched) *kernel {
 
 	parts := t.parts(b.gpu)
 	if len(t.guests.After.Sums()) > 0 {
-		terms := ceilDiv(t.tiles(), parts*patchTeams) * ceilDiv(t.pixels()*t.outLanes(), warpgroupThreads)
+		terms := ceilDiv(t.tiles(), parts*patchTeams) * chunksOfThread(t.rows.tile, t.columns.tile, t.outLanes())
 		parts = min(parts*ceilDiv(terms, maxTerms), t.tiles())
 	}
 	launch := grid{t.groups() * parts, patchTeams * warpgroupThreads, t.sharedBytes()}

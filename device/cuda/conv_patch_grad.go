@@ -63,6 +63,6 @@ func (b *builder) patchFilterGrad(t patched) *kernel {
 	launch := grid{t.groups() * parts, t.gradThreads(), t.gradSharedBytes()}
 	return b.inParts(parts, t.filter, &kernel{record: func(s *stream, m operands) error {
 		before, _ := t.guests.arguments(m)
-		return s.start(f, launch, m.in[0], m.in[1], m.out[0], t.tiling(parts), narrowIndex.Divisors(t.columns.tile), before)
+		return s.start(f, launch, m.in[0], m.in[1], m.out[0], t.tiling(parts), before)
 	}})
 }

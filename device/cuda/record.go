@@ -36,9 +36,6 @@ func (r *recorder) graph(steps []driver.Step) (cu.Executable, error) {
 	if err != nil {
 		return 0, err
 	}
-	for _, s := range resolved {
-		r.written = append(r.written, s.writes...)
-	}
 	g, err := r.handle.CaptureGraph(func() error { return r.ordered(resolved) })
 	if err != nil {
 		return 0, err
@@ -87,6 +84,7 @@ func (r *recorder) ordered(steps []step) error {
 				marks = append(marks, start)
 			}
 			r.after(marks...)
+			r.written = append(r.written, window[i].writes...)
 			if err := window[i].kernel.record(r.stream, window[i].operands); err != nil {
 				return err
 			}

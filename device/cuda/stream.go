@@ -12,7 +12,7 @@ import (
 type stream struct {
 	device  *Device
 	handle  cu.Stream
-	written []extent // by all of the graph's steps
+	written []extent // by the steps so far, each with all that a loop's body writes
 	err     error    // the first failure of mark or after; it fails the Link
 }
 
@@ -70,7 +70,7 @@ func (s *stream) launch(f function, l cu.Launch, args ...any) error {
 	return s.handle.Launch(handle, l, args...)
 }
 
-// isConstant reports whether nothing in the graph writes to some memory, so
+// isConstant reports whether nothing in the graph so far writes to some memory, so
 // that a kernel may read it before those ahead have ended.
 func (s *stream) isConstant(p cu.Ptr, bytes int) bool {
 	return !overlap(s.written, []extent{{p, p.Add(bytes)}})

@@ -11,7 +11,8 @@ KERNEL conv(const T* x, const T* filter, T* y, const T* bias, const T* residual,
   I pixel = index;
   const I out = peel(pixel, c.out), width = c.group_in.value, first = out / c.group_out.value * width;
   Wide<T> sum = 0;
-  inputs_of(pixel, g, [&](int tap, I input) {
+  inputs_of(pixel, g, [&](int tap, I input, bool inside) {
+    if (!inside) return;
     const T *a = x + input * c.in.value + first, *b = filter + (out * TAPS + tap) * width;
 #pragma unroll 1
     for (I k = 0; k < width; k++) sum += widen(a[k]) * widen(b[k]);

@@ -7,6 +7,9 @@
 // two of a thin image are neighbouring rows, so there a tap is 2 × 2 of the filter's.
 
 constexpr int THREADS = TEAMS * TEAM, TAPS = TAPS_1 * TAPS_2, UNITS = TAPS * PLANES;
+constexpr bool THIN = CHANNELS > 0;
+// An odd number of chunks for each pixel of the results spreads them over the banks.
+constexpr int RESULT_CHUNKS = OUT_LANES + 1 + OUT_LANES % 2;
 
 struct Memory {
   uint4 weights[UNITS][COLUMNS];
@@ -36,39 +39,25 @@ INLINE void stage_filter(Memory& m, const T* filter, const Tiling& g, I first_ou
   }
 }
 
-// Fetched is a chunk of a patch, on its way from memory. Only one that needs work passes through registers.
-// Of the tiles that need a pixel, the one that has its result stores what Before does.
-struct Fetched {
-  uint4* to;
-  Pair pair;
-  Before::Loaded<8> loaded;
-  Place place;
-  bool wanted, owned;
-
-  INLINE Fetched() {}
-  INLINE Fetched(const T* x, const Before& before, const Tile& tile, uint4* patch, int plane, I position) {
-    const Tiling& g = tile.g;
-    wanted = position < g.positions;
-    to = patch + plane * PLANE_CHUNKS + position;
-    const I column = peel(position, g.pitch), row = position;
-    if constexpr (THIN) {
-      pair = tile.pair(x, row * STRIDE_1 + plane, column * STRIDE_2, wanted);
-    } else {
-      const Place pixel = tile.input(row, column);
-      place = {pixel.at * g.in + 8 * plane, wanted && pixel.present && 8 * plane < g.in};
-      owned = place.present && tile.has(row + g.rows.first, column + g.columns.first);
-      loaded = before.fetch<8>(place.at, place.present);
-      if (!Before::PRESENT && wanted) fetch(shared_address(to), x, place.at, place.present);
+// in_batches has a team go through HEIGHT × WIDTH pixels, with LANES threads for each. A thread calls
+// fetch(i, row, column) for DOWN × ACROSS of them, then prepare(), and then finish(i, row, column).
+// Some may lie past the edges.
+template <int HEIGHT, int WIDTH, int LANES, int DOWN, int ACROSS, class Fetch, class Prepare, class Finish>
+INLINE void in_batches(Fetch fetch, Prepare prepare, Finish finish) {
+  constexpr int SPACING = TEAM / LANES;
+#pragma unroll 1
+  for (int top = 0; top < HEIGHT; top += DOWN) {
+#pragma unroll 1
+    for (int start = 0; start < WIDTH; start += ACROSS * SPACING) {
+      const int left = start + threadIdx.x % TEAM / LANES;
+#pragma unroll
+      for (int i = 0; i < DOWN * ACROSS; i++) fetch(i, top + i / ACROSS, left + i % ACROSS * SPACING);
+      prepare();
+#pragma unroll
+      for (int i = 0; i < DOWN * ACROSS; i++) finish(i, top + i / ACROSS, left + i % ACROSS * SPACING);
     }
   }
-
-  INLINE void put(const Before& before, const Before::Channel (&channels)[8], bool stores) const {
-    uint4 chunk = pair.chunk();
-    before.run<T, 8>(chunk, loaded, channels, place.at, owned && stores, nullptr);
-    if (Before::PRESENT && !place.present) chunk = {};
-    if ((THIN || Before::PRESENT) && wanted) *to = chunk;
-  }
-};
+}
 
 // Crew is one of the teams.
 struct Crew {
@@ -84,22 +73,32 @@ struct Crew {
   INLINE void await_turn() const { asm volatile("bar.sync %0, %1;" ::"r"(1 + TEAMS + index), "n"(2 * TEAM) : "memory"); }
   INLINE void end_turn() const { asm volatile("bar.arrive %0, %1;" ::"r"(1 + TEAMS + (index + 1) % TEAMS), "n"(2 * TEAM) : "memory"); }
 
+  // Only chunks that need work pass through registers. Of the tiles that need a pixel, the one that has
+  // its result stores what Before does.
   INLINE void read(const T* x, const Before& before, const Tile& tile, bool stores) const {
-    constexpr int SPACING = TEAM / IN_LANES;
     const int plane = member % IN_LANES;
-#pragma unroll 1
-    for (I first = member / IN_LANES; first < g.positions && plane < PLANES; first += READS * SPACING) {
-      Fetched fetched[READS];
-#pragma unroll
-      for (int i = 0; i < READS; i++) fetched[i] = Fetched(x, before, tile, chunks(), plane, first + i * SPACING);
-      Before::Channel channels[8];
-      m.before.get(channels);
-#pragma unroll
-      for (int i = 0; i < READS; i++) fetched[i].put(before, channels, stores);
-    }
+    const View inputs = tile.inputs(8 * plane);
+    const auto wanted = [&](I row, I column) { return row < PATCH_1 && column < PATCH_2 && plane < PLANES; };
+    const auto to = [&](I row, I column) { return chunks() + plane * PLANE_CHUNKS + row * PATCH_2 + column; };
+    Pair pairs[READS_1 * READS_2];
+    Before::Loaded<8> loaded[READS_1 * READS_2];
+    Before::Channel channels[8];
+    in_batches<PATCH_1, PATCH_2, IN_LANES, READS_1, READS_2>([&](int i, I row, I column) {
+      const Place p = inputs.place(row, column, wanted(row, column));
+      if constexpr (THIN) pairs[i] = inputs.pair(x, row * STRIDE_1 + plane, column * STRIDE_2, wanted(row, column));
+      else if constexpr (Before::PRESENT) loaded[i] = before.fetch<8>(p.at, p.present);
+      else if (wanted(row, column)) fetch(shared_address(to(row, column)), x, p.at, p.present);
+    }, [&] { m.before.get(channels); }, [&](int i, I row, I column) {
+      const Place p = inputs.place(row, column, wanted(row, column));
+      const bool owned = p.present && Tile::has(row + g.rows.first, column + g.columns.first);
+      uint4 chunk = pairs[i].chunk();
+      before.run<T, 8>(chunk, loaded[i], channels, p.at, owned && stores, nullptr);
+      if (Before::PRESENT && !p.present) chunk = {};
+      if ((THIN || Before::PRESENT) && wanted(row, column)) *to(row, column) = chunk;
+    });
   }
 
-  // multiply replaces the patch with its first results, in swizzled rows. It calls started once all products are.
+  // multiply replaces the patch with its first results. It calls started once all products are.
   template <int COUNT, class Started> INLINE void multiply(const float (&bias)[2], Started started) const {
     float sums[COUNT / 2];
 #pragma unroll
@@ -107,38 +106,34 @@ struct Crew {
     const Blocks weights(shared_address(m.weights), COLUMNS, 8), patch(shared_address(chunks()), PLANE_CHUNKS, 8);
     pin(sums);
     begin_products();
-#pragma unroll 1
-    for (int down = 0; down < TAPS_1; down++) {
 #pragma unroll
-      for (int unit = 0; unit < TAPS_2 * PLANES; unit += 2) {
-        const u32 offset = down * g.rows.tap + unit / PLANES * g.columns.tap + unit % PLANES * PLANE_CHUNKS;
-        wgmma(sums, weights.from((down * TAPS_2 * PLANES + unit) * COLUMNS), patch.from(offset));
-      }
+    for (int unit = 0; unit < UNITS; unit += 2) {
+      const int tap = unit / PLANES, position = tap / TAPS_2 * SPACING_1 * PATCH_2 + tap % TAPS_2 * SPACING_2;
+      wgmma(sums, weights.from(unit * COLUMNS), patch.from(unit % PLANES * PLANE_CHUNKS + position));
     }
     end_products();
     started();
     await_products<0>();
     pin(sums);
     sync();
-    const u32 to = shared_address(chunks()) + swizzled(member % 8, member / 32 * 2 + member / 8 % 2);
+    if (const int chunk = member / 32 * 2; chunk < OUT_LANES) {
+      const uint4* to = chunks() + member % 8 * RESULT_CHUNKS + chunk + member / 8 % 2;
 #pragma unroll
-    for (int i = 0; i < COUNT / 2; i += 4) {
-      asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
-                   ::"r"(to + swizzled(2 * i, 0)), "r"(narrow_pair<T>(sums[i], sums[i + 1])), "r"(narrow_pair<T>(sums[i + 2], sums[i + 3]))
-                   : "memory");
+      for (int i = 0; i < COUNT / 2; i += 4) {
+        const u32 upper = narrow_pair<T>(sums[i], sums[i + 1]), lower = narrow_pair<T>(sums[i + 2], sums[i + 3]);
+        asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
+                     ::"r"(shared_address(to + 2 * i * RESULT_CHUNKS)), "r"(upper), "r"(lower) : "memory");
+      }
     }
     sync();
   }
 
-  INLINE Place place(const Tile& tile, I position) const {
-    const I column = peel(position, g.pitch);
-    return tile.result(position, column, first_out + member % OUT_LANES * 8);
-  }
+  INLINE View results(const Tile& tile) const { return tile.results(first_out + member % OUT_LANES * 8); }
 
-  INLINE uint4 addend(const T* residual, Place p) const { return RESIDUAL ? read_raw<8>(residual + p.at, p.present) : uint4{}; }
+  static INLINE uint4 addend(const T* residual, Place p) { return RESIDUAL ? read_raw<8>(residual + p.at, p.present) : uint4{}; }
 
-  INLINE uint4 result(int position, uint4 addend) const {
-    const uint4 sums = chunks()[swizzled(min(position, PIXELS - 1), member % OUT_LANES) / 16];
+  INLINE uint4 result(I row, I column, uint4 addend) const {
+    const uint4 sums = Tile::has(row, column) ? chunks()[(row * PATCH_2 + column) * RESULT_CHUNKS + member % OUT_LANES] : uint4{};
     Pack<float, 8> values = widened<T, 8>(sums);
 #pragma unroll
     for (int j = 0; j < 8; j++) {
@@ -149,35 +144,27 @@ struct Crew {
   }
 
   INLINE void write(T* y, const T* residual, const After& after, const Tile& tile, Totals<After, 8>& totals) const {
-    constexpr int SPACING = TEAM / OUT_LANES;
-#pragma unroll 1
-    for (int first = member / OUT_LANES; first < PIXELS; first += WRITES * SPACING) {
-      Place places[WRITES];
-      uint4 addends[WRITES];
-      After::Loaded<8> loaded[WRITES];
-#pragma unroll
-      for (int i = 0; i < WRITES; i++) {
-        places[i] = place(tile, first + i * SPACING);
-        addends[i] = addend(residual, places[i]);
-        loaded[i] = after.fetch<8>(places[i].at, places[i].present);
-      }
-      After::Channel channels[8];
-      m.after.get(channels);
-#pragma unroll
-      for (int i = 0; i < WRITES; i++) {
-        const Place p = places[i];
-        uint4 chunk = result(first + i * SPACING, addends[i]);
-        write_raw<8>(y + p.at, chunk, p.present && (!After::PRESENT || y));
-        after.run<T, 8>(chunk, loaded[i], channels, p.at, p.present, totals.sums);
-      }
-    }
+    const View view = results(tile);
+    uint4 addends[WRITES_1 * WRITES_2];
+    After::Loaded<8> loaded[WRITES_1 * WRITES_2];
+    After::Channel channels[8];
+    in_batches<TILE_1, TILE_2, OUT_LANES, WRITES_1, WRITES_2>([&](int i, I row, I column) {
+      const Place p = view.place(row, column, Tile::has(row, column));
+      addends[i] = addend(residual, p);
+      loaded[i] = after.fetch<8>(p.at, p.present);
+    }, [&] { m.after.get(channels); }, [&](int i, I row, I column) {
+      const Place p = view.place(row, column, Tile::has(row, column));
+      uint4 chunk = result(row, column, addends[i]);
+      write_raw<8>(y + p.at, chunk, p.present && (!After::PRESENT || y));
+      after.run<T, 8>(chunk, loaded[i], channels, p.at, p.present, totals.sums);
+    });
   }
 
   // sample gives After the first pixel's results. This must have the first patch.
   INLINE void sample(const float (&bias)[2], const T* residual, const After& after, const Tile& tile) const {
     multiply<8>(bias, [] {});
     if (member >= OUT_LANES) return;
-    const Pack<float, 8> values = widened<T, 8>(result(0, addend(residual, place(tile, 0))));
+    const Pack<float, 8> values = widened<T, 8>(result(0, 0, addend(residual, results(tile).place(0, 0, true))));
 #pragma unroll
     for (int j = 0; j < 8; j++) m.after.set(after, 8 * member + j, first_out, g.out, values.at[j]);
   }

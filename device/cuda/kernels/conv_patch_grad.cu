@@ -4,7 +4,7 @@
 //
 // A tile's chunks wait in registers while the tile before it is multiplied. Before makes the output's gradient.
 
-constexpr int TAPS_2 = (KERNEL_2 + 1) / 2, THREADS = TAPS_2 * TEAM;
+constexpr int THREADS = TAPS_2 * TEAM;
 constexpr int SPACING = THREADS / OUT_LANES;  // of a thread's pixels
 
 struct Memory {
@@ -18,46 +18,48 @@ static_assert(sizeof(Memory) <= SHARED_BYTES, "the host's layout differs");
 
 // Fetched is a thread's share of a tile, as it comes from memory.
 struct Fetched {
-  Place places[GRADIENTS];
   uint4 gradients[GRADIENTS];
   Before::Loaded<8> loaded[GRADIENTS];
   Pair pairs[READS];
 
-  INLINE void fetch(const T* x, const T* dy, const Before& before, const Tile& tile, const Divisor<I>& width, I first_out) {
+  static INLINE u32 pixel(int i) { return threadIdx.x / OUT_LANES + i * SPACING; }
+
+  static INLINE Place place(const Tile& tile, int i, I first_out) {
+    const View results = tile.results(first_out + threadIdx.x % OUT_LANES * 8);
+    return results.place(pixel(i) / TILE_2, pixel(i) % TILE_2, pixel(i) < TILE_1 * TILE_2);
+  }
+
+  INLINE void fetch(const T* x, const T* dy, const Before& before, const Tile& tile, I first_out) {
 #pragma unroll
     for (int i = 0; i < GRADIENTS; i++) {
-      I row = threadIdx.x / OUT_LANES + i * SPACING;
-      const I column = peel(row, width);
-      const Place p = places[i] = tile.result(row, column, first_out + threadIdx.x % OUT_LANES * 8);
+      const Place p = place(tile, i, first_out);
       if constexpr (Before::PRESENT) loaded[i] = before.fetch<8>(p.at, p.present);
       else gradients[i] = read_raw<8>(dy + p.at, p.present);
     }
 #pragma unroll
     for (int i = 0; i < READS; i++) {
-      const I position = threadIdx.x + i * THREADS;
-      I row = position;
-      const I column = peel(row, tile.g.pitch);
-      pairs[i] = tile.pair(x, row, column * STRIDE_2, position < tile.g.positions);
+      const u32 position = threadIdx.x + i * THREADS;
+      pairs[i] = tile.inputs(0).pair(x, position / PATCH_2, position % PATCH_2 * STRIDE_2, position < PATCH_1 * PATCH_2);
     }
   }
 
-  INLINE void put(Memory::Stage& stage, const Memory& m, const Before& before) {
+  INLINE void put(Memory::Stage& stage, const Memory& m, const Before& before, const Tile& tile, I first_out) {
 #pragma unroll
     for (int i = 0; i < READS; i++) stage.patch[threadIdx.x + i * THREADS] = pairs[i].chunk();
     Before::Channel channels[8];
     m.before.get(channels);
 #pragma unroll
     for (int i = 0; i < GRADIENTS; i++) {
-      before.run<T, 8>(gradients[i], loaded[i], channels, places[i].at, places[i].present, nullptr);
-      if (Before::PRESENT && !places[i].present) gradients[i] = {};
-      stage.gradients[threadIdx.x % OUT_LANES][threadIdx.x / OUT_LANES + i * SPACING] = gradients[i];
+      const Place p = place(tile, i, first_out);
+      before.run<T, 8>(gradients[i], loaded[i], channels, p.at, p.present, nullptr);
+      if (Before::PRESENT && !p.present) gradients[i] = {};
+      stage.gradients[threadIdx.x % OUT_LANES][pixel(i)] = gradients[i];
     }
   }
 };
 
-// Width is a tile's, which is a multiple of 16.
 KERNEL __launch_bounds__(THREADS, BLOCKS) conv_patch_filter_grad(const T* x, const T* dy, float* partial, const GRID_CONSTANT Tiling g,
-                                                                 const GRID_CONSTANT Divisor<I> width, const GRID_CONSTANT Before before) {
+                                                                 const GRID_CONSTANT Before before) {
   Memory& m = *(Memory*)dynamic_shared;
   I part = blockIdx.x;
   const I first_out = peel(part, g.groups) * COLUMNS, turns = Tile::turns(g, part);
@@ -71,21 +73,18 @@ KERNEL __launch_bounds__(THREADS, BLOCKS) conv_patch_filter_grad(const T* x, con
 #pragma unroll 1
   for (I turn = -1; turn < turns; turn++) {
     Memory::Stage& stage = m.stages[turn & 1];
-    if (turn >= 0) fetched.put(stage, m, before);
+    if (turn >= 0) fetched.put(stage, m, before, Tile(g, part, turn), first_out);
     publish_factors();
-    if (turn + 1 < turns) fetched.fetch(x, dy, before, Tile(g, part, turn + 1), width, first_out);
+    if (turn + 1 < turns) fetched.fetch(x, dy, before, Tile(g, part, turn + 1), first_out);
     await_products<0>();
     __syncthreads();
     if (turn < 0) continue;
     const Blocks gradients(shared_address(stage.gradients), 8, PLANE_CHUNKS);
-    const Blocks patch(shared_address(stage.patch + team * g.columns.tap), 8, g.rows.tap);
+    const Blocks patch(shared_address(stage.patch + team * SPACING_2), 8, SPACING_1 * PATCH_2);
     begin_products();
-#pragma unroll 1
-    for (I pixel = 0; pixel < g.rows.tile * width.value; pixel += 16) {
-      I row = pixel;
-      const I column = peel(row, width);
-      wgmma(sums, gradients.from(pixel), patch.from(row * STRIDE_1 * g.pitch.value + column));
-    }
+#pragma unroll
+    for (int pixel = 0; pixel < TILE_1 * TILE_2; pixel += 16)
+      wgmma(sums, gradients.from(pixel), patch.from(pixel / TILE_2 * STRIDE_1 * PATCH_2 + pixel % TILE_2));
     end_products();
   }
   await_products<0>();

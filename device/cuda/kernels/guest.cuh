@@ -60,6 +60,15 @@ template <class T, int V> INLINE Raw<T, V> narrowed(const Pack<float, V>& v) {
   }
 }
 
+// add_if adds a term, or the product of two, to a sum. Given a condition in C, the compiler would put all
+// that leads to the term under it, and load each constant anew for each element.
+INLINE void add_if(bool present, float& sum, float term) {
+  asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p add.f32 %0, %0, %2; }" : "+f"(sum) : "r"((u32)present), "f"(term));
+}
+INLINE void add_if(bool present, float& sum, float a, float b) {
+  asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p fma.rn.f32 %0, %2, %3, %0; }" : "+f"(sum) : "r"((u32)present), "f"(a), "f"(b));
+}
+
 struct Images { Divisor<i32> channels, pixels; };
 
 // in_row_of_image returns an element's place in a matrix of images by channels.

@@ -1,26 +1,23 @@
-// What the kernels share that keep the patch under a tile of results in shared memory, as a factor
-// of wgmma. A patch is rows of positions, with chunks of 16 bytes for each. Moving a factor's start
-// by some positions then picks a tap, so each pixel is read once and not once for each tap.
+// What the kernels share that keep the patch under a tile of TILE_1 × TILE_2 results in shared memory,
+// as a factor of wgmma. A patch is PATCH_1 × PATCH_2 positions, with chunks of 16 bytes for each. Moving
+// a factor's start by SPACING_n positions then picks the next tap, so each pixel is read only once.
 //
-// A chunk is eight channels of a pixel. In a THIN image, of CHANNELS <= 4, it is two neighbouring
+// A chunk is eight channels of a pixel. In a thin image, of CHANNELS <= 4, it is two neighbouring
 // pixels, and positions lie a stride apart.
 
 constexpr int TEAM = 128, COLUMNS = 64;  // the threads that share a product, and its channels
 
 struct Axis {
   Divisor<I> tiles;
-  I tile, inputs, outputs;
+  I inputs, outputs;
   I first;  // the input of the first result's first tap
-  I tap;    // the positions from one tap to the next
 };
 
 struct Tiling {
   Axis rows, columns;
-  Divisor<I> pitch;      // the positions in a row of a patch
-  Divisor<I> groups;     // of a block's channels
-  I positions, tiles;
-  I parts;               // the blocks that have the same channels
-  I in, out;
+  Divisor<I> groups;  // of a block's channels
+  I parts;            // the blocks that have the same channels
+  I tiles, in, out;
 };
 
 struct Place {
@@ -44,37 +41,49 @@ struct Pair {
   }
 };
 
+// View is some channels of an image's pixels, from a corner on.
+struct View {
+  I top, left, height, width;
+  u32 corner, pixel_stride, row_stride;
+
+  INLINE View(I image, I top, I left, I height, I width, I channel, I channels)
+      : top(top), left(left), height(channel < channels ? height : 0), width(width),
+        corner((((u32)image * height + top) * width + left) * channels + channel), pixel_stride(channels), row_stride(width * channels) {}
+
+  INLINE bool has_row(I row) const { return (u32)(top + row) < height; }
+  INLINE bool has_column(I column) const { return (u32)(left + column) < width; }
+
+  INLINE Place place(I row, I column, bool wanted) const {
+    return {corner + row * row_stride + column * pixel_stride, wanted && has_row(row) && has_column(column)};
+  }
+
+  // pair reads a thin image, whose view has one channel.
+  INLINE Pair pair(const T* x, I row, I column, bool wanted) const {
+    const Place first = place(row, column, wanted);
+    Pair pair;
+    pair.read(x, first.at, first.present, place(row, column + 1, wanted).present);
+    return pair;
+  }
+};
+
 struct Tile {
   const Tiling& g;
   I image, top, left;
 
   // Blocks start from the end, which the kernel ahead has left in the cache. Turn -1 is the very first tile.
   INLINE Tile(const Tiling& g, I part, I turn) : g(g), image(turn < 0 ? 0 : g.tiles - 1 - turn * g.parts - part) {
-    left = peel(image, g.columns.tiles) * g.columns.tile;
-    top = peel(image, g.rows.tiles) * g.rows.tile;
+    left = peel(image, g.columns.tiles) * TILE_2;
+    top = peel(image, g.rows.tiles) * TILE_1;
   }
 
   static INLINE I turns(const Tiling& g, I part) { return (g.tiles - part + g.parts - 1) / g.parts; }
+  static INLINE bool has(I row, I column) { return (u32)row < TILE_1 && (u32)column < TILE_2; }
 
-  INLINE bool has(I row, I column) const { return ((u32)row < g.rows.tile) & ((u32)column < g.columns.tile); }
+  INLINE View results(I channel) const { return {image, top, left, g.rows.outputs, g.columns.outputs, channel, g.out}; }
 
-  INLINE Place result(I row, I column, I channel) const {
-    const bool inside = has(row, column) & (top + row < g.rows.outputs) & (left + column < g.columns.outputs);
-    return {(u32)((image * g.rows.outputs + top + row) * g.columns.outputs + left + column) * g.out + channel, inside && channel < g.out};
-  }
-
-  // input locates a pixel, counted from the patch's corner.
-  INLINE Place input(I row, I column) const {
-    row += top * STRIDE_1 + g.rows.first;
-    column += left * STRIDE_2 + g.columns.first;
-    return {((u32)image * g.rows.inputs + row) * g.columns.inputs + column, ((u32)row < g.rows.inputs) && ((u32)column < g.columns.inputs)};
-  }
-
-  INLINE Pair pair(const T* x, I row, I column, bool wanted) const {
-    const Place first = input(row, column);
-    Pair pair;
-    pair.read(x, first.at, wanted && first.present, wanted && input(row, column + 1).present);
-    return pair;
+  INLINE View inputs(I channel) const {
+    const I row = top * STRIDE_1 + g.rows.first, column = left * STRIDE_2 + g.columns.first;
+    return {image, row, column, g.rows.inputs, g.columns.inputs, CHANNELS > 0 ? 0 : channel, CHANNELS > 0 ? 1 : g.in};
   }
 };
 

@@ -171,13 +171,20 @@ func (e *emitter) value(r int, loaded string) string {
 	case ir.Index:
 		return e.indexAt(r, "j")
 	case ir.Const:
-		if e.worthCompiling(r) {
-			return e.literal(in.DType, in.Bits)
-		}
-		return e.call("widen", in.DType, e.argument(in.DType, fmt.Sprint("constant", r), int(in.Bits)))
+		return e.constant(r, e.dialect, &e.args)
 	default:
 		return apply(e.dialect, e.Body, r, e.register)
 	}
+}
+
+// constant returns the expression for a register that is one. That may add to the arguments.
+func (l loop) constant(r int, d dialect, args *arguments) string {
+	in := l.Body[r]
+	if l.worthCompiling(r) {
+		return d.literal(in.DType, in.Bits)
+	}
+	argument := args.add(d.typeName(in.DType), fmt.Sprint("constant", r), in.DType.Size(), csource.Number(in.DType, int(in.Bits)))
+	return d.call("widen", in.DType, argument)
 }
 
 // registers returns those that vary in any of the given ways.

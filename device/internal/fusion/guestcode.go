@@ -1,7 +1,9 @@
 package fusion
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -109,7 +111,11 @@ func (w *guestWriter) writeElement(stores []ir.Store) {
 		w.Line("y%d.at[j] = r%d;", i, s.Register)
 	}
 	for i, s := range w.Sums() {
-		w.Line("if (present) sums[%d].at[j] += r%d;", i, s.Register)
+		term := Register(s.Register)
+		if in := w.Body[s.Register]; in.Fn == ir.Mul {
+			term = Register(in.Args[0]) + ", " + Register(in.Args[1])
+		}
+		w.Line("add_if(present, sums[%d].at[j], %s);", i, term)
 	}
 }
 
@@ -133,16 +139,40 @@ func (w *guestWriter) declare(of reach, loaded func(r int) string) {
 		switch in := w.Body[r]; {
 		case in.Fn == ir.Load:
 			value = loaded(r)
-		case in.Fn != ir.Const:
-			value = apply(w.cuda, w.Body, r, Register)
-		case w.worthCompiling(r):
-			value = w.literal(in.DType, in.Bits)
+		case in.Fn == ir.Const:
+			value = w.constant(r, w.cuda, &w.arguments)
 		default:
-			constant := w.arguments.add(w.typeName(in.DType), fmt.Sprint("constant", r), in.DType.Size(), csource.Number(in.DType, int(in.Bits)))
-			value = w.call("widen", in.DType, constant)
+			value = cmp.Or(w.asBound(r), apply(w.cuda, w.Body, r, Register))
 		}
 		w.Line("const %s r%d = %s;", w.typeName(w.Body[r].DType.Compute()), r, value)
 	}
+}
+
+// asBound returns a choice between a float and a constant that it is compared with as one instruction,
+// or else nothing. They differ only in the sign of a zero.
+func (w *guestWriter) asBound(r int) string {
+	in := w.Body[r]
+	if in.Fn != ir.Select || in.DType != ir.Float32 {
+		return ""
+	}
+	condition := w.Body[in.Args[0]]
+	bound, x := in.Args[1], in.Args[2]
+	if condition.Fn != ir.Less || !isNumber(w.Body[bound]) {
+		return ""
+	}
+	switch [2]int(condition.Args[:2]) {
+	case [2]int{x, bound}:
+		return w.call("Max", ir.Float32, Register(x), Register(bound))
+	case [2]int{bound, x}:
+		return w.call("Min", ir.Float32, Register(x), Register(bound))
+	default:
+		return ""
+	}
+}
+
+// isNumber reports whether an instruction is a float32 constant other than NaN.
+func isNumber(in ir.Instr) bool {
+	return in.Fn == ir.Const && in.DType == ir.Float32 && !math.IsNaN(float64(math.Float32frombits(uint32(in.Bits))))
 }
 
 // source returns the address of a load's first element.

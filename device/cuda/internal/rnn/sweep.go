@@ -132,11 +132,6 @@ func (s *Sweep) defines(paddedSpan int) map[string]any {
 func (s *Sweep) RowLayout() (total, operands int) {
 	span := roundUp(s.Span(), Multiple)
 	operands = s.mostResults() * span * ir.Float32.Size()
-	return operands + s.mostOperands()*span*s.DType.Size() + s.keptBytes(span), operands
-}
-
-// keptBytes mirrors Kept in update.cuh.
-func (s *Sweep) keptBytes(paddedSpan int) int {
 	kept := pairBytes(ir.Bool) // an empty struct has a size too
 	for _, state := range s.States {
 		kept += pairBytes(s.Body[state.Next.Register].DType)
@@ -146,7 +141,7 @@ func (s *Sweep) keptBytes(paddedSpan int) int {
 			kept += pairBytes(instr.DType)
 		}
 	}
-	return kept * paddedSpan / 2
+	return operands + s.mostOperands()*span*s.DType.Size() + kept*span/2, operands
 }
 
 // pairBytes returns the size of a Both.

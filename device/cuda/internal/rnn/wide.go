@@ -26,13 +26,14 @@ type Wide struct {
 	// Cluster is the blocks that fetch operands for one another.
 	Cluster int
 
-	chip Chip
+	batch int
+	chip  Chip
 }
 
 // NewWide returns the kernel for a sweep, if it has one. That takes a single product in 16 bits.
-func NewWide(s *Sweep, cluster int, chip Chip) (Wide, bool) {
+func NewWide(s *Sweep, batch, cluster int, chip Chip) (Wide, bool) {
 	const hopper = 9
-	k := Wide{Sweep: s, Cluster: cluster, chip: chip}
+	k := Wide{Sweep: s, Cluster: cluster, batch: batch, chip: chip}
 	if chip.Major != hopper || chip.MaxCluster < cluster || !s.DType.IsHalf() || len(s.Phases) != 1 || !s.IsStepwise() {
 		return k, false
 	}
@@ -52,11 +53,15 @@ func (k Wide) sharers() int {
 // Blocks returns the size of a team.
 func (k Wide) Blocks() int { return roundUp(ceilDiv(k.Span(), wideUnits), k.sharers()*k.Cluster) }
 
-// Teams returns how many to launch for each group. Each has as many tiles as the others, or one less.
-func (k Wide) Teams(batch int) int {
-	tiles := ceilDiv(batch, WideRows)
-	return ceilDiv(tiles, ceilDiv(tiles, k.chip.SMs/k.Blocks()/k.Groups))
-}
+// Teams returns how many to launch for each group.
+func (k Wide) Teams() int { return min(ceilDiv(k.tiles(), k.tilesAtOnce()), k.mostTeams()) }
+
+func (k Wide) mostTeams() int { return k.chip.SMs / k.Blocks() / k.Groups }
+
+func (k Wide) tiles() int { return ceilDiv(k.batch, WideRows) }
+
+// tilesAtOnce returns those that a team has. A cell thread has the registers for two.
+func (k Wide) tilesAtOnce() int { return min(ceilDiv(k.tiles(), k.mostTeams()), 2) }
 
 // Threads returns the size of a block.
 func (Wide) Threads() int { return WideRows*wideUnits/2 + (groupWarps+1)*warpSize }
@@ -92,14 +97,13 @@ func (k Wide) mailboxBytes() int {
 }
 
 // Scratch returns the bytes that a launch needs, and how many of them must start as zeros.
-func (k Wide) Scratch(batch int) (bytes, cleared int) {
-	tiles := k.Groups * ceilDiv(batch, WideRows)
-	rowBytes := k.keptBytes(k.Blocks() * wideUnits)
-	if k.sharers() > 1 {
-		rowBytes += k.Blocks() * widePartsRow
-	}
+func (k Wide) Scratch() (bytes, cleared int) {
+	tiles := k.Groups * k.tiles()
 	cleared = tiles * k.mailboxBytes()
-	return cleared + tiles*WideRows*rowBytes, cleared
+	if k.sharers() == 1 {
+		return cleared, cleared
+	}
+	return cleared + tiles*k.Blocks()*WideRows*widePartsRow, cleared
 }
 
 // Defines returns the kernel's macros.
@@ -115,6 +119,6 @@ func (k Wide) Defines() map[string]any {
 	defines["RING"] = k.ring()
 	defines["SHARED_BYTES"] = k.Shared()
 	defines["MAILBOX_BYTES"] = k.mailboxBytes()
-	defines["KEPT_BYTES"] = k.keptBytes(k.Blocks() * wideUnits)
+	defines["TILES"] = k.tilesAtOnce()
 	return defines
 }

@@ -2,11 +2,33 @@
 // updates serve two schedules: a block that loops over one row's steps, and a
 // launch for each phase with cuBLASLt's products in between.
 
+// Columns holds a struct for each pair of units, word by word, so that a warp's accesses coalesce.
+template <class T>
+struct Columns {
+  static constexpr int WORDS = sizeof(T) / sizeof(u64);
+  u64 words[larger(WORDS, 1)][PADDED_SPAN / 2];
+
+  INLINE T get(int unit) const {
+    u64 read[larger(WORDS, 1)] = {};
+    UNROLL for (int i = 0; i < WORDS; i++) read[i] = words[i][unit / 2];
+    T value;
+    memcpy(&value, read, sizeof(T));
+    return value;
+  }
+
+  INLINE void set(int unit, const T& value) {
+    u64 written[larger(WORDS, 1)];
+    memcpy(written, &value, sizeof(T));
+    UNROLL for (int i = 0; i < WORDS; i++) words[i][unit / 2] = written[i];
+  }
+};
+
 // Row is the scratch memory of one row of one group. RowLayout in Go mirrors it.
 struct Row {
   float results[MOST_RESULTS * PADDED_SPAN];
   Element operands[MOST_OPERANDS * PADDED_SPAN];
-  Kept kept;
+  Columns<Carry> carries;
+  Columns<Live> lives;
 };
 static_assert(sizeof(Row) <= ROW_BYTES, "the host's layout differs");
 
@@ -22,7 +44,15 @@ INLINE void update(const Sweep& l, const Site& s, int turn, int phase) {
       if (s.fits(at.width)) numbers[g] = *reinterpret_cast<const Two*>(&row.results[at.offset + s.unit]);
     }
   };
-  update(l, s, row.kept, turn, phase, receive, [&](int place, Two numbers) { store(row.operands + place, numbers); });
+  Carry carry = {};
+  Live live = {};
+  if (turn >= 0) {
+    carry = row.carries.get(s.unit);
+    live = row.lives.get(s.unit);
+  }
+  update(l, s, carry, live, turn, phase, receive, [&](int place, Two numbers) { store(row.operands + place, numbers); });
+  row.lives.set(s.unit, live);
+  row.carries.set(s.unit, carry);
 }
 
 #if LOOP

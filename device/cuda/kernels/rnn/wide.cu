@@ -1,6 +1,6 @@
 // The persistent kernel for wide layers at large batches, on Hopper. A block keeps the weights of 64
-// outputs in shared memory, and updates the cells of 16 units. A team of BLOCKS takes tiles of ROWS
-// rows in turn at each step, so that one is multiplied while the cells of another run.
+// outputs in shared memory, and updates the cells of 16 units. A team of BLOCKS goes through the
+// sequence with TILES tiles of ROWS rows at a time, so that one is multiplied while the cells of another run.
 //
 // If the product has several segments of results, a block has those of its own units. If it has one,
 // four blocks SHARE 64 units: each sums a quarter of the inputs, and they pass their parts through
@@ -24,7 +24,7 @@ struct Mailbox {
   } updated, multiplied[CIRCLES];
   uint4 operands[2][SHARERS * CHUNKS][ROWS];
 };
-static_assert(sizeof(Mailbox) == MAILBOX_BYTES && sizeof(Kept) <= KEPT_BYTES, "the host's layout differs");
+static_assert(sizeof(Mailbox) == MAILBOX_BYTES, "the host's layout differs");
 
 struct Shared {
   uint4 weights[CHUNKS][OUTPUTS];
@@ -37,24 +37,31 @@ static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's layout differs");
 
 enum Barrier { CELLS = 1, MATRIX };
 
-// Tile is some rows of one group. The scratch memory has each one's mailbox, then the parts
-// that are shared, and then what the rows keep.
+// Tile is some rows of one group. The scratch memory has each one's mailbox, and then the parts that are shared.
 struct Tile {
   const Sweep& l;
   int index;
 
-  INLINE int count() const { return (l.batch + ROWS - 1) / ROWS; }
-  INLINE i64 all() const { return count() * gridDim.z; }
-  INLINE i64 number() const { return blockIdx.z * count() + index; }
+  static INLINE int count(const Sweep& l) { return (l.batch + ROWS - 1) / ROWS; }
+  INLINE bool exists() const { return index < count(l); }
+  INLINE i64 number() const { return blockIdx.z * count(l) + index; }
   INLINE Mailbox& mailbox() const { return reinterpret_cast<Mailbox*>(l.scratch)[number()]; }
-  INLINE Parts* all_parts() const { return reinterpret_cast<Parts*>(l.scratch + all() * sizeof(Mailbox)); }
-  INLINE Parts& parts(int circle, int sharer) const { return all_parts()[number() * BLOCKS + sharer * CIRCLES + circle]; }
-  INLINE Kept& kept(int row) const {
-    return reinterpret_cast<Kept*>(all_parts() + (SHARE ? all() * BLOCKS : 0))[number() * ROWS + row];
+  INLINE Parts& parts(int circle, int sharer) const {
+    Parts* all = reinterpret_cast<Parts*>(l.scratch + count(l) * gridDim.z * sizeof(Mailbox));
+    return all[number() * BLOCKS + sharer * CIRCLES + circle];
   }
 };
 
-#define EACH_TILE ROLLED for (Tile tile = {l, int(blockIdx.y)}; tile.index < tile.count(); tile.index += gridDim.y)
+// each_turn calls take(tile, n, turn) for the nth of the tiles that the team has at a time.
+template <class Take>
+INLINE void each_turn(const Sweep& l, int first_turn, Take take) {
+  ROLLED for (int first = blockIdx.y * TILES; first < Tile::count(l); first += gridDim.y * TILES) {
+    ROLLED for (int turn = first_turn; turn < l.steps; turn++) {
+      UNROLL for (int n = 0; n < TILES; n++)
+        if (const Tile tile = {l, first + n}; tile.exists()) take(tile, n, turn);
+    }
+  }
+}
 
 // A circle is the blocks that share units, or one alone.
 INLINE int circle() { return blockIdx.x % CIRCLES; }
@@ -113,7 +120,7 @@ INLINE void fetch_stage(Shared& shared, Ring ring, const uint4* from) {
 
 INLINE void run_stream(Shared& shared, const Sweep& l) {
   Ring ring;
-  ROLLED for (int turn = 0; turn < l.steps; turn++) EACH_TILE {
+  each_turn(l, 0, [&](const Tile& tile, int, int turn) {
     const Mailbox& mailbox = tile.mailbox();
     await_posts(mailbox.updated, (turn + 1) * BLOCKS);
     if (threadIdx.x % 32 == 0) {
@@ -122,7 +129,7 @@ INLINE void run_stream(Shared& shared, const Sweep& l) {
         fetch_stage(shared, ring, mailbox.operands[turn % 2][sharer() * CHUNKS + chunk]);
     }
     __syncwarp();
-  }
+  });
 }
 
 // release tells each block of the cluster that this warp is done with a stage.
@@ -156,7 +163,7 @@ INLINE void run_matrix(Shared& shared, const Sweep& l) {
   const int member = threadIdx.x % MATRIX_THREADS;
   Ring ring;
   u32 parity = 0;
-  ROLLED for (int turn = 0; turn < l.steps; turn++) EACH_TILE {
+  each_turn(l, 0, [&](const Tile& tile, int, int turn) {
     float sums[ROWS / 2] = {};
     multiply(sums, shared, ring);
     if (!SHARE) meter_wait(shared_address(&shared.taken), parity ^= 1);
@@ -170,14 +177,16 @@ INLINE void run_matrix(Shared& shared, const Sweep& l) {
       mbarrier_arrive(&shared.yielded);
     }
     __syncwarp();
-  }
+  });
 }
 
 INLINE void run_cells(Shared& shared, const Sweep& l) {
   const int row = threadIdx.x / PAIRS, own = threadIdx.x % PAIRS * 2;
   const int unit = (circle() * SHARERS + sharer()) * UNITS + own;
   u32 parity = 1;
-  ROLLED for (int turn = -1; turn < l.steps; turn++) EACH_TILE {
+  Carry carries[TILES] = {};
+  Live lives[TILES] = {};
+  each_turn(l, -1, [&](const Tile& tile, int n, int turn) {
     Mailbox& mailbox = tile.mailbox();
     const auto receive = [&](Two* numbers) {
       if constexpr (SHARE) {
@@ -193,13 +202,13 @@ INLINE void run_cells(Shared& shared, const Sweep& l) {
       }
     };
     const Site site(l, blockIdx.z, tile.index * ROWS + row, unit);
-    update(l, site, tile.kept(row), turn, 0, receive, [&](u32 input, Two numbers) {
+    update(l, site, carries[n], lives[n], turn, 0, receive, [&](u32 input, Two numbers) {
       if (site.real) store(reinterpret_cast<Element*>(&mailbox.operands[(turn + 1) % 2][input / 8][row]) + input % 8, numbers);
     });
     barrier_wait(CELLS, CELL_THREADS);
     if (threadIdx.x == CELL_THREADS - 1) count_release(&mailbox.updated.posts);
     __syncwarp();
-  }
+  });
 }
 
 KERNEL __launch_bounds__(THREADS, 1) sweep(const GRID_CONSTANT Sweep l) {

@@ -18,10 +18,11 @@ KERNEL pool(ADDRESS(const T, x), ADDRESS(T, y), ADDRESS(TAP, argmax), I count, D
     const PACK(T) in = LOAD(T, AT(T, x) + (input * vectors.value + lane) * V);
     EACH_CHANNEL {
       const W v = WIDEN(in.at[j]);
-      if (!MAX) best[j] += v;
-      else if (first || (!(v <= best[j]) && best[j] == best[j])) best[j] = v, best_tap[j] = tap;
+      const bool leads = MAX && (inside & (first | (!(v <= best[j]) & (best[j] == best[j]))));
+      best[j] = leads ? v : !MAX && inside ? best[j] + v : best[j];
+      best_tap[j] = leads ? tap : best_tap[j];
     }
-    first = false;
+    first = first && !inside;
   } END_WINDOW
 
   PACK(T) out;
