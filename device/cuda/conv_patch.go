@@ -127,12 +127,6 @@ func (t patched) code(entry, file string, defines map[string]any, products ...wg
 	return s
 }
 
-// planeChunks pads a plane so that the lanes that fill several at once meet different banks.
-func planeChunks(positions, lanes int) int {
-	const inBanks = 8 // chunks
-	return roundUp(positions, inBanks) + max(inBanks/lanes, 1)%inBanks
-}
-
 // channelsBytes returns the size of a struct Channels.
 func channelsBytes(loop *fusion.Guest, chunks int) int {
 	return roundUp(chunks*chunkElements*loop.ChannelBytes(), chunkBytes)
@@ -209,7 +203,7 @@ func (t patched) cycles(gpu cu.GPU) int {
 
 // pixels returns the columns of a tile's product.
 func (t patched) pixels() int {
-	return max(roundUp((t.rows.tile-1)*t.columns.positions()+t.columns.tile, chunkElements), 2*chunkElements)
+	return roundUp((t.rows.tile-1)*t.columns.positions()+t.columns.tile, chunkElements)
 }
 
 func (t patched) planes() int {
@@ -219,15 +213,18 @@ func (t patched) planes() int {
 
 func (t patched) inLanes() int { return ceilPow2(t.planes()) }
 
+// storedPlanes rounds the planes up to whole panels.
+func (t patched) storedPlanes() int { return roundUp(t.planes(), min(t.inLanes(), lineChunks)) }
+
 // teamChunks returns the room for a patch, with what the last products read past its end, and then for the results.
 func (t patched) teamChunks() int {
-	const line = 8 // chunks
-	patch := t.planes()*planeChunks(t.positions(), t.inLanes()) + 2*chunkElements
-	return roundUp(max(patch, t.pixels()*(max(t.outLanes(), 2)+1)), line)
+	patch := t.storedPlanes()*t.positions() + chunkElements*lineChunks
+	results := t.pixels() * (max(t.outLanes(), 2) + 1)
+	return roundUp(max(patch, results), lineChunks)
 }
 
 func (t patched) sharedBytes() int {
-	chunks := t.rows.taps*t.columns.taps*t.planes()*wgmmaRows + patchTeams*t.teamChunks()
+	chunks := t.rows.taps*t.columns.taps*t.storedPlanes()*wgmmaRows + patchTeams*t.teamChunks()
 	bytes := chunks*chunkBytes + channelsBytes(t.guests.Before, t.inLanes()) + channelsBytes(t.guests.After, t.outLanes())
 	return max(bytes, patchTeams*warpgroupThreads*chunkElements*len(t.guests.After.Sums())*ir.Float32.Size())
 }
@@ -275,7 +272,7 @@ func (b *builder) patchConv(t patched) *kernel {
 	defines := t.defines(t.sharedBytes())
 	for name, value := range map[string]any{
 		"TEAMS": patchTeams, "TEAM_CHUNKS": t.teamChunks(), "PIXELS": t.pixels(),
-		"PLANES": t.planes(), "IN_LANES": t.inLanes(), "PLANE_CHUNKS": planeChunks(t.positions(), t.inLanes()),
+		"PLANES": t.planes(), "IN_LANES": t.inLanes(),
 		"READS_1": t.reads().down, "READS_2": t.reads().across, "WRITES_1": t.writes().down, "WRITES_2": t.writes().across,
 		"TURNED": turned, "RESIDUAL": t.Residual, "RELU": t.ReLU,
 	} {

@@ -39,8 +39,10 @@ func (t patched) gradients() int {
 	return ceilDiv(t.rows.tile*t.columns.tile*t.outLanes(), t.gradThreads())
 }
 
+// gradPlaneChunks pads a plane of those, so that the lanes that fill several at once meet different banks.
 func (t patched) gradPlaneChunks() int {
-	return planeChunks(t.gradients()*t.gradThreads()/t.outLanes(), t.outLanes())
+	pixels := t.gradients() * t.gradThreads() / t.outLanes()
+	return roundUp(pixels, lineChunks) + lineChunks/t.outLanes()%lineChunks
 }
 
 func (t patched) gradSharedBytes() int {

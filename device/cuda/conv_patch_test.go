@@ -28,7 +28,7 @@ func patchCases() (cases []conformance.Case) {
 	uneven.After = [3]int{0, 3}
 	for _, c := range []conformance.Conv{
 		square(ir.BFloat16, 3, 37, 64, 64, 3, 1),
-		withEpilogue(square(ir.Float16, 2, 23, 40, 72, 3, 1), true),
+		withEpilogue(square(ir.Float16, 2, 23, 40, 56, 3, 1), true),
 		withEpilogue(square(ir.BFloat16, 1, 29, 24, 16, 5, 1), false),
 		convOver(ir.Float16, causal, 2, 136, 40),
 		convOver(ir.BFloat16, uneven, 2, 8, 8),
@@ -60,7 +60,7 @@ func patchJoints() []conformance.Case {
 		conformance.Joined(none, wide.Forward(), conformance.SampledMoments, true),
 		conformance.Joined(conformance.Rectifying, withEpilogue(odd, true).Forward(), conformance.SampledMoments, true),
 		conformance.Joined(conformance.InputGradient, wide.DataGrad(), conformance.GradientSums, true),
-		conformance.Joined(conformance.Exciting, odd.DataGrad(), conformance.Exciting, false),
+		conformance.Joined(conformance.Exciting, square(ir.Float16, 3, 23, 72, 24, 3, 1).DataGrad(), conformance.Exciting, false),
 		conformance.Joined(conformance.Gating, odd.Forward(), conformance.ScalingToFloat32, false),
 		conformance.Joined(none, stem.Forward(), conformance.SampledMoments, true),
 		conformance.Joined(none, narrowStem.Forward(), conformance.SampledMoments, true),

@@ -19,7 +19,7 @@ const splitStep = 64 // the terms of a sum that a block takes at a time
 // splitCandidates lists, for each shape of tile, the splits that come nearest
 // to a block on every multiprocessor.
 func (d *Device) splitCandidates(c convolution) []driver.Candidate {
-	const maxSplit, maxWaves = 8, 4
+	const maxSplit, maxWaves = 16, 4
 	if !d.suitsTensorCores(c) || c.Direction != cudnn.Forward || c.In%8 != 0 {
 		return nil
 	}

@@ -16,6 +16,7 @@ const (
 	wgmmaDepth       = 16
 	chunkBytes       = 16 // a row of a factor's block
 	chunkElements    = 8
+	lineChunks       = 8 // span the banks
 )
 
 // hasWGMMA reports whether a GPU has those products. Later ones do not.

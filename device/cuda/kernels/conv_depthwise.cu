@@ -154,7 +154,8 @@ template <class Take> INLINE void each_tile(const T* x, const T* dy, const Geome
   if (share.channel() >= g.channels) return;
 #pragma unroll 1
   for (I index = share.part * blockDim.y + threadIdx.y; index < g.regions; index += g.parts * blockDim.y) {
-    const Region tile = Region::numbered(index, g, share.channel());
+    // The input's gradient comes next, and starts where this has left the cache.
+    const Region tile = Region::numbered(FILTER_GRAD ? g.regions - 1 - index : index, g, share.channel());
     take(Global{x, tile.inputs}, Global{dy, tile.results}, tile.results);
   }
 }

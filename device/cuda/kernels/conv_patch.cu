@@ -3,16 +3,19 @@
 // its TEAMS reads a patch, multiplies, and writes the results, and they take turns at the tensor cores.
 //
 // The results' pixels are the columns of one product, and lie in rows as long as the patch's. Those
-// past the tile's width are dropped. A patch has PLANES, each with one chunk of every position. The
-// two of a thin image are neighbouring rows, so there a tap is 2 × 2 of the filter's.
+// past the tile's width are dropped. A position has PLANES chunks, in panels of up to eight. The two
+// of a thin image are from neighbouring rows, so there a tap is 2 × 2 of the filter's.
 
-constexpr int THREADS = TEAMS * TEAM, TAPS = TAPS_1 * TAPS_2, UNITS = TAPS * PLANES;
+constexpr int THREADS = TEAMS * TEAM, TAPS = TAPS_1 * TAPS_2;
+constexpr int ROW = IN_LANES < 8 ? IN_LANES : 8, PANELS = (PLANES + ROW - 1) / ROW, PANEL_CHUNKS = PATCH_1 * PATCH_2 * ROW;
+// A row of the filter has inputs of one output, or if it is turned the outputs of one input.
+constexpr int FILTER_ROW = TURNED ? 8 : ROW, TAP_CHUNKS = PANELS * ROW * COLUMNS;
 constexpr bool THIN = CHANNELS > 0;
 // An odd number of chunks for each pixel of the results spreads them over the banks.
 constexpr int RESULT_CHUNKS = OUT_LANES + 1 + OUT_LANES % 2;
 
 struct Memory {
-  uint4 weights[UNITS][COLUMNS];
+  uint4 weights[TAPS * TAP_CHUNKS];
   uint4 teams[TEAMS][TEAM_CHUNKS];  // a patch, and then its results
   Channels<Before, IN_LANES> before;
   Channels<After, OUT_LANES> after;
@@ -21,20 +24,19 @@ static_assert(sizeof(Memory) <= SHARED_BYTES, "the host's layout differs");
 
 INLINE void stage_filter(Memory& m, const T* filter, const Tiling& g, I first_out) {
 #pragma unroll 3
-  for (int i = threadIdx.x; i < UNITS * COLUMNS; i += THREADS) {
-    const int unit = TURNED ? i / COLUMNS : i / 8 % UNITS, row = TURNED ? i % COLUMNS : i / 8 / UNITS * 8 + i % 8;
-    const int tap = unit / PLANES, plane = unit % PLANES;
-    uint4& to = m.weights[unit][row];
+  for (u32 i = threadIdx.x; i < TAPS * TAP_CHUNKS; i += THREADS) {
+    const int tap = i / TAP_CHUNKS, row = i % TAP_CHUNKS / FILTER_ROW, chunk = i % FILTER_ROW;
+    const I in = TURNED ? row : (row / COLUMNS * ROW + chunk) * 8, out = first_out + (TURNED ? 8 * chunk : row % COLUMNS);
+    uint4* to = Rows<FILTER_ROW>::place(m.weights + i - chunk, chunk);
     if constexpr (THIN) {
-      const int down = tap / TAPS_2 * 2 + plane, across = tap % TAPS_2 * 2;
-      const bool present = first_out + row < g.out && down < KERNEL_1;
+      const int down = tap / TAPS_2 * 2 + chunk, across = tap % TAPS_2 * 2;
+      const bool present = out < g.out && down < KERNEL_1;
       Pair pair;
-      pair.read(filter, ((first_out + row) * KERNEL_1 + down) * KERNEL_2 + across, present, present && across + 1 < KERNEL_2);
-      to = pair.chunk();
+      pair.read(filter, (out * KERNEL_1 + down) * KERNEL_2 + across, present, present && across + 1 < KERNEL_2);
+      *to = pair.chunk();
     } else {
-      const I in = 8 * plane + (TURNED ? row % 8 : 0), out = first_out + (TURNED ? row / 8 * 8 : row);
       const I at = TURNED ? ((in + 1) * TAPS - 1 - tap) * g.out + out : (out * TAPS + tap) * g.in + in;
-      fetch(shared_address(&to), filter, at, in < g.in && out < g.out);
+      fetch(shared_address(to), filter, at, in < g.in && out < g.out);
     }
   }
 }
@@ -49,7 +51,8 @@ INLINE void in_batches(Fetch fetch, Prepare prepare, Finish finish) {
   for (int top = 0; top < HEIGHT; top += DOWN) {
 #pragma unroll 1
     for (int start = 0; start < WIDTH; start += ACROSS * SPACING) {
-      const int left = start + threadIdx.x % TEAM / LANES;
+      int left = start + threadIdx.x % TEAM / LANES;
+      asm volatile("" : "+r"(left));  // or each pixel's addresses would be kept from tile to tile, beside the sums
 #pragma unroll
       for (int i = 0; i < DOWN * ACROSS; i++) fetch(i, top + i / ACROSS, left + i % ACROSS * SPACING);
       prepare();
@@ -79,7 +82,9 @@ struct Crew {
     const int plane = member % IN_LANES;
     const View inputs = tile.inputs(8 * plane);
     const auto wanted = [&](I row, I column) { return row < PATCH_1 && column < PATCH_2 && plane < PLANES; };
-    const auto to = [&](I row, I column) { return chunks() + plane * PLANE_CHUNKS + row * PATCH_2 + column; };
+    const auto to = [&](I row, I column) {
+      return Rows<ROW>::place(chunks() + plane / ROW * PANEL_CHUNKS + (row * PATCH_2 + column) * ROW, plane % ROW);
+    };
     Pair pairs[READS_1 * READS_2];
     Before::Loaded<8> loaded[READS_1 * READS_2];
     Before::Channel channels[8];
@@ -98,18 +103,45 @@ struct Crew {
     });
   }
 
+  // each_line calls f with an element of each cache line of some pixels, of which so many share a line.
+  template <int HEIGHT, int WIDTH, int SHARERS, int LINES, class F> INLINE void each_line(const View& view, F f) const {
+    constexpr int ACROSS = (WIDTH + SHARERS - 1) / SHARERS, LINE = 64;
+#pragma unroll 1
+    for (u32 i = member; i < HEIGHT * ACROSS * LINES; i += TEAM) {
+      const Place p = view.place(i / LINES / ACROSS, i / LINES % ACROSS * SHARERS + SHARERS / 2, true);
+      if (p.present) f(p.at + i % LINES * LINE);
+    }
+  }
+
+  // These bring to the cache what read and write will want, since registers hold little of it at a time.
+  INLINE void prefetch_inputs(const T* x, const Before& before, const Tile& tile) const {
+    const View view = tile.inputs(0);
+    if constexpr (THIN) each_line<PATCH_1 * STRIDE_1, PATCH_2 * STRIDE_2, 16, 1>(view, [&](u32 at) { prefetch(x + at * CHANNELS); });
+    else each_line<PATCH_1, PATCH_2, 1, PANELS>(view, [&](u32 at) { Before::PRESENT ? before.prefetch(at) : prefetch(x + at); });
+  }
+
+  INLINE void prefetch_addends(const T* residual, const After& after, const Tile& tile) const {
+    each_line<TILE_1, TILE_2, 1, 1>(tile.results(first_out), [&](u32 at) {
+      if (RESIDUAL) prefetch(residual + at);
+      after.prefetch(at);
+    });
+  }
+
   // multiply replaces the patch with its first results. It calls started once all products are.
   template <int COUNT, class Started> INLINE void multiply(const float (&bias)[2], Started started) const {
     float sums[COUNT / 2];
 #pragma unroll
     for (int i = 0; i < COUNT / 2; i++) sums[i] = bias[i / 2 % 2];
-    const Blocks weights(shared_address(m.weights), COLUMNS, 8), patch(shared_address(chunks()), PLANE_CHUNKS, 8);
+    const Rows<FILTER_ROW> weights(m.weights);
+    const Rows<ROW> patch(chunks());
     pin(sums);
     begin_products();
 #pragma unroll
-    for (int unit = 0; unit < UNITS; unit += 2) {
-      const int tap = unit / PLANES, position = tap / TAPS_2 * SPACING_1 * PATCH_2 + tap % TAPS_2 * SPACING_2;
-      wgmma(sums, weights.from(unit * COLUMNS), patch.from(unit % PLANES * PLANE_CHUNKS + position));
+    for (int i = 0; i < TAPS * PLANES; i += 2) {
+      const int tap = i / PLANES, plane = i % PLANES, panel = plane / ROW;
+      const int position = tap / TAPS_2 * SPACING_1 * PATCH_2 + tap % TAPS_2 * SPACING_2;
+      const int in_tap = TURNED ? plane * COLUMNS : panel * ROW * COLUMNS + plane % ROW;
+      wgmma(sums, weights.from(tap * TAP_CHUNKS + in_tap), patch.from(panel * PANEL_CHUNKS + position * ROW + plane % ROW));
     }
     end_products();
     started();
@@ -211,8 +243,10 @@ KERNEL __launch_bounds__(THREADS, 1) conv_patch(const T* x, const T* filter, T* 
     } else {
       team.sync();
     }
+    team.prefetch_addends(residual, after, tile);
     if (turn > 0) team.await_turn();
     team.multiply<PIXELS>(shift, [&] { if (turn + 1 < turns) team.end_turn(); });
+    if (turn + TEAMS < turns) team.prefetch_inputs(x, before, Tile(g, part, turn + TEAMS));
     team.write(y, residual, after, tile, totals);
     team.sync();
   }

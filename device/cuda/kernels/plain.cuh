@@ -2,7 +2,6 @@
 
 #define ADDRESS(type, name) type* name
 #define AT(type, name) name
-#define PRESENT(name) name
 #define FLAG bool
 #define DIVISOR Divisor<I>
 

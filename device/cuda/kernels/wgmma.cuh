@@ -12,6 +12,16 @@ struct Blocks {
   INLINE u64 from(u32 offset) const { return descriptor >> 32 << 32 | (u32)descriptor + offset; }
 };
 
+// Or it is made of rows of 2, 4 or 8 CHUNKS of 16 bytes, which are permuted by their address so that a column
+// spans all banks. Copies from global memory are several times as fast if they keep a row together like that.
+template <int CHUNKS> struct Rows : Blocks {
+  INLINE explicit Rows(const uint4* first) : Blocks(__cvta_generic_to_shared(first), 8 * CHUNKS, 8 * CHUNKS) {
+    descriptor |= u64(CHUNKS == 8 ? 1 : CHUNKS == 4 ? 2 : 3) << 62;
+  }
+
+  static INLINE uint4* place(uint4* row, u32 chunk) { return row + (chunk ^ (u32)__cvta_generic_to_shared(row) / 128 % CHUNKS); }
+};
+
 // The products see what a thread has put in shared memory after this and a barrier.
 INLINE void publish_factors() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

@@ -4,7 +4,7 @@
 // The sources are C in the words of a thin layer, which each device has as kernels/plain.*:
 //
 //	ADDRESS(type, x)         a kernel's parameter for an address
-//	AT(type, x), PRESENT(x)  a pointer to it, and whether it is not null
+//	AT(type, x)              a pointer to it
 //	FLAG, DIVISOR            the types of a parameter that is true or false, and of what peel takes
 //	WIDEN(x), NARROW(x)      from the stored type T to the type W that it computes in, and back
 //	ORDERED_BITS(x)          a float's bits at the top of a u64, with none for -0

@@ -58,6 +58,7 @@ func (t Target) pool(entry string, p ir.Pooling, call driver.Call, taps any, vis
 	macros["V"] = vector
 	macros["MAX"] = p.Fn == ir.Max
 	macros["TAP"] = p.TapType()
+	macros["TAPPED"] = len(call.Out) > 1
 	count := out.Shape.Size() / vector
 	launch := t.each(entry, count, visits*vector,
 		operand(0), result(0), taps,

@@ -1,9 +1,5 @@
 package rnn
 
-import (
-	"fmt"
-)
-
 // The sizes of wide.cu.
 const (
 	WideRows = 64 // of a tile
@@ -23,24 +19,19 @@ const (
 // Wide is the kernel of wide.cu, fitted to a chip.
 type Wide struct {
 	*Sweep
-	// Cluster is the blocks that fetch operands for one another.
-	Cluster int
-
 	batch int
 	chip  Chip
 }
 
 // NewWide returns the kernel for a sweep, if it has one. That takes a single product in 16 bits.
-func NewWide(s *Sweep, batch, cluster int, chip Chip) (Wide, bool) {
+func NewWide(s *Sweep, batch int, chip Chip) (Wide, bool) {
 	const hopper = 9
-	k := Wide{Sweep: s, Cluster: cluster, batch: batch, chip: chip}
-	if chip.Major != hopper || chip.MaxCluster < cluster || !s.DType.IsHalf() || len(s.Phases) != 1 || !s.IsStepwise() {
+	k := Wide{Sweep: s, batch: batch, chip: chip}
+	if chip.Major != hopper || !s.DType.IsHalf() || len(s.Phases) != 1 || !s.IsStepwise() {
 		return k, false
 	}
 	return k, s.mostResults() <= wideParts && k.ring() >= fewestInRing && k.Blocks()*s.Groups <= chip.SMs
 }
-
-func (k Wide) String() string { return fmt.Sprint("wide-", k.Cluster) }
 
 // sharers returns the blocks that divide the inputs of the same outputs.
 func (k Wide) sharers() int {
@@ -51,7 +42,7 @@ func (k Wide) sharers() int {
 }
 
 // Blocks returns the size of a team.
-func (k Wide) Blocks() int { return roundUp(ceilDiv(k.Span(), wideUnits), k.sharers()*k.Cluster) }
+func (k Wide) Blocks() int { return roundUp(ceilDiv(k.Span(), wideUnits), k.sharers()) }
 
 // Teams returns how many to launch for each group.
 func (k Wide) Teams() int { return min(ceilDiv(k.tiles(), k.tilesAtOnce()), k.mostTeams()) }
@@ -64,7 +55,7 @@ func (k Wide) tiles() int { return ceilDiv(k.batch, WideRows) }
 func (k Wide) tilesAtOnce() int { return min(ceilDiv(k.tiles(), k.mostTeams()), 2) }
 
 // Threads returns the size of a block.
-func (Wide) Threads() int { return WideRows*wideUnits/2 + (groupWarps+1)*warpSize }
+func (Wide) Threads() int { return WideRows*wideUnits/2 + (groupWarps+2)*warpSize }
 
 // IsTransposed reports whether the weights of neighbouring outputs lie side by side.
 func (k Wide) IsTransposed() bool { return k.Phases[0].InputStride != 1 }
@@ -111,7 +102,6 @@ func (k Wide) Defines() map[string]any {
 	defines := k.defines(k.Blocks() * wideUnits)
 	defines["ROWS"] = WideRows
 	defines["BLOCKS"] = k.Blocks()
-	defines["CLUSTER"] = k.Cluster
 	defines["SHARE"] = k.sharers() > 1
 	defines["TRANSPOSED"] = k.IsTransposed()
 	defines["INPUTS"] = k.inputs()

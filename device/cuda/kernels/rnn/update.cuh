@@ -8,13 +8,15 @@ struct Reader {
   }
 };
 
+INLINE int time_of(const Sweep& l, const Site& s, int turn) { return DESCENDS(s.group) ? l.steps - 1 - turn : turn; }
+
 // update follows a phase's product, whose results it has from receive(numbers), and gives the next
 // one's operands to send(place, numbers). Turn -1 prepares the first. Carry and live go from one update to the next.
 template <class Receive, class Send>
 INLINE void update(const Sweep& l, const Site& s, Carry& carry, Live& live, int turn, int phase, Receive receive, Send send) {
   const Constants constants(l, s);
   const Cursor start(l, s);
-  const auto moment = [&](int turn) { return Moment{l, s, start, constants, DESCENDS(s.group) ? l.steps - 1 - turn : turn}; };
+  const auto moment = [&](int turn) { return Moment{l, s, start, constants, time_of(l, s, turn)}; };
   const int next = (phase + 1) % PHASES;
   const bool leads = next == 0 && turn + 1 < l.steps;
   Reader reader;

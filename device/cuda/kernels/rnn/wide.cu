@@ -6,11 +6,11 @@
 // four blocks SHARE 64 units: each sums a quarter of the inputs, and they pass their parts through
 // global memory. Either way each matrix warp's sixteen outputs are one part for one block.
 //
-// One thread streams a tile's operands through a ring in shared memory. The blocks of a cluster
-// need the same ones, and each fetches its share for all.
+// One thread streams a tile's operands through a ring in shared memory. Another tells the team
+// when the cells have written theirs, since that waits for the writes to land.
 
 constexpr int UNITS = 16, PAIRS = UNITS / 2, PARTS = 4, OUTPUTS = PARTS * UNITS;
-constexpr int CELL_THREADS = ROWS * PAIRS, MATRIX_THREADS = 128, THREADS = CELL_THREADS + MATRIX_THREADS + 32;
+constexpr int CELL_THREADS = ROWS * PAIRS, MATRIX_THREADS = 128, THREADS = CELL_THREADS + MATRIX_THREADS + 2 * 32;
 constexpr int SHARERS = SHARE ? PARTS : 1, CIRCLES = BLOCKS / SHARERS;
 constexpr int STAGE_CHUNKS = 16, CHUNKS = BLOCK_STAGES * STAGE_CHUNKS;  // of eight inputs
 
@@ -35,7 +35,7 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's layout differs");
 
-enum Barrier { CELLS = 1, MATRIX };
+enum Barrier { CELLS = 1, MATRIX, UPDATED };  // the last is one for each tile
 
 // Tile is some rows of one group. The scratch memory has each one's mailbox, and then the parts that are shared.
 struct Tile {
@@ -104,18 +104,12 @@ INLINE void stage_weights(Shared& shared, const Sweep& l) {
 }
 
 INLINE void fetch_stage(Shared& shared, Ring ring, const uint4* from) {
-  constexpr int BYTES = sizeof(shared.ring[0]), OWN = BYTES / CLUSTER;
-  const u32 filled = shared_address(&shared.filled[ring.stage]), offset = blockIdx.x % CLUSTER * OWN;
-  const u32 to = shared_address(shared.ring[ring.stage]) + offset;
+  constexpr int BYTES = sizeof(shared.ring[0]);
+  const u32 filled = shared_address(&shared.filled[ring.stage]);
   meter_wait(shared_address(&shared.emptied[ring.stage]), ring.parity ^ 1);
   meter_expect(filled, BYTES);
-#define BULK "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-  if constexpr (CLUSTER == 1) {
-    asm volatile(BULK " [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "n"(OWN), "r"(filled) : "memory");
-  } else {
-    asm volatile(BULK ".multicast::cluster [%0], [%1], %2, [%3], %4;"
-                 ::"r"(to), "l"(from + offset / 16), "n"(OWN), "r"(filled), "h"(u16((1 << CLUSTER) - 1)) : "memory");
-  }
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(shared_address(shared.ring[ring.stage])), "l"(from), "n"(BYTES), "r"(filled) : "memory");
 }
 
 INLINE void run_stream(Shared& shared, const Sweep& l) {
@@ -132,11 +126,17 @@ INLINE void run_stream(Shared& shared, const Sweep& l) {
   });
 }
 
-// release tells each block of the cluster that this warp is done with a stage.
+INLINE void run_posts(const Sweep& l) {
+  each_turn(l, 0, [&](const Tile& tile, int n, int) {
+    barrier_wait(UPDATED + n, CELL_THREADS + 32);
+    if (threadIdx.x % 32 == 0) count_release(&tile.mailbox().updated.posts);
+    __syncwarp();
+  });
+}
+
 INLINE void release(Shared& shared, int stage) {
-  const int lane = threadIdx.x % 32;
-  asm volatile(IF("mbarrier.arrive.shared::cluster.b64 _, [%1]")
-               ::"r"(u32(lane < CLUSTER)), "r"(in_block(shared_address(&shared.emptied[stage]), lane % CLUSTER)) : "memory");
+  asm volatile(IF("mbarrier.arrive.shared.b64 _, [%1]")
+               ::"r"(u32(threadIdx.x % 32 == 0)), "r"(shared_address(&shared.emptied[stage])) : "memory");
 }
 
 INLINE void multiply(float (&sums)[ROWS / 2], Shared& shared, Ring& ring) {
@@ -180,6 +180,22 @@ INLINE void run_matrix(Shared& shared, const Sweep& l) {
   });
 }
 
+// Prefetcher brings a step's inputs to the cache.
+struct Prefetcher {
+  template <int N, class T>
+  INLINE void fetch(int, bool wanted, const T* from) {
+    asm volatile(IF("prefetch.global.L2 [%1]")::"r"(u32(wanted)), "l"(from));
+  }
+};
+
+INLINE void prefetch_update(const Sweep& l, const Site& s, int turn) {
+  const Constants constants(l, s);
+  const Cursor start(l, s);
+  Prefetcher prefetcher;
+  UNROLL for (int stage = 0; stage < STAGES; stage++)
+    Step::fetch(stage, {l, s, start, constants, time_of(l, s, turn + (stage < AFTER_PRODUCT))}, prefetcher);
+}
+
 INLINE void run_cells(Shared& shared, const Sweep& l) {
   const int row = threadIdx.x / PAIRS, own = threadIdx.x % PAIRS * 2;
   const int unit = (circle() * SHARERS + sharer()) * UNITS + own;
@@ -205,9 +221,9 @@ INLINE void run_cells(Shared& shared, const Sweep& l) {
     update(l, site, carries[n], lives[n], turn, 0, receive, [&](u32 input, Two numbers) {
       if (site.real) store(reinterpret_cast<Element*>(&mailbox.operands[(turn + 1) % 2][input / 8][row]) + input % 8, numbers);
     });
-    barrier_wait(CELLS, CELL_THREADS);
-    if (threadIdx.x == CELL_THREADS - 1) count_release(&mailbox.updated.posts);
     __syncwarp();
+    if (turn + 1 < l.steps) barrier_arrive(UPDATED + n, CELL_THREADS + 32);
+    prefetch_update(l, site, turn + 1);
   });
 }
 
@@ -217,16 +233,15 @@ KERNEL __launch_bounds__(THREADS, 1) sweep(const GRID_CONSTANT Sweep l) {
     mbarrier_create(&shared.yielded, MATRIX_THREADS);
     mbarrier_create(&shared.taken, CELL_THREADS);
     UNROLL for (int stage = 0; stage < RING; stage++) {
-      mbarrier_create(&shared.emptied[stage], CLUSTER * MATRIX_THREADS / 32);
+      mbarrier_create(&shared.emptied[stage], MATRIX_THREADS / 32);
       meter_create(shared_address(&shared.filled[stage]));
     }
   }
   stage_weights(shared, l);
   __syncthreads();
-  cluster_meet();
   const int role = warpgroup() - CELL_THREADS / MATRIX_THREADS;
   if (role < 0) run_cells(shared, l);
   else if (role == 0) run_matrix(shared, l);
-  else run_stream(shared, l);
-  cluster_meet();  // no block may end while another still tells it of a stage
+  else if (threadIdx.x < THREADS - 32) run_stream(shared, l);
+  else run_posts(l);
 }

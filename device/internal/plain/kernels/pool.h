@@ -1,5 +1,5 @@
 // Pooling and its gradient. A thread takes V channels of one pixel. MAX chooses
-// the maximum over the sum; TAP is the type of its position in the window.
+// the maximum over the sum; TAP is the type of its position in the window, which is kept if TAPPED.
 
 #define EACH_CHANNEL UNROLLED for (int j = 0; j < V; j++)
 
@@ -29,7 +29,7 @@ KERNEL pool(ADDRESS(const T, x), ADDRESS(T, y), ADDRESS(TAP, argmax), I count, D
   PACK(TAP) taps;
   EACH_CHANNEL out.at[j] = NARROW(best[j]), taps.at[j] = best_tap[j];
   STORE(T, AT(T, y) + index * V, out);
-  if (PRESENT(argmax)) STORE(TAP, AT(TAP, argmax) + index * V, taps);
+  if (TAPPED) STORE(TAP, AT(TAP, argmax) + index * V, taps);
 }
 
 KERNEL pool_grad(ADDRESS(const T, dy), ADDRESS(T, dx), ADDRESS(const TAP, argmax), I count, DIVISOR vectors, Images g) {
