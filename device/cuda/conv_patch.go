@@ -12,13 +12,25 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// The sizes of conv_patch.cu.
 const (
-	patchTeams      = 3
-	mostPatchPixels = 232 // whose sums leave a thread registers for the rest
 	mostPatchPlanes = 32
 	thinChannels    = 4
 )
+
+// patchCrew says how a block of conv_patch.cu shares its registers.
+type patchCrew struct {
+	teams  int
+	pixels int // the most whose sums a team can hold
+	spare  int // a thread's registers for what it reads, and for the loops
+}
+
+// crew returns what was fastest on an H100. More teams wait less for memory, and multiply more that is dropped.
+func (c convolution) crew() patchCrew {
+	if c.guests.Before != nil || c.isThin() && c.Out < wgmmaRows {
+		return patchCrew{teams: 4, pixels: 176, spare: 96}
+	}
+	return patchCrew{teams: 3, pixels: 232, spare: 128}
+}
 
 // patched is a convolution with a tile for the kernels that include patch.cuh.
 type patched struct {
@@ -173,12 +185,13 @@ func (c convolution) forPatches() (patched, bool) {
 func (c convolution) tiledForPatches(gpu cu.GPU) (best patched, ok bool) {
 	const fewestResults = 96
 	t, suits := c.forPatches()
+	mostPixels := c.crew().pixels
 	least := math.MaxInt
-	for height := 1; suits && height <= min(t.rows.outputs, mostPatchPixels); height++ {
+	for height := 1; suits && height <= min(t.rows.outputs, mostPixels); height++ {
 		t.rows = t.rows.evened(height)
-		for width := min(t.columns.outputs, mostPatchPixels/height); width*height >= fewestResults; width = t.columns.tile - 1 {
+		for width := min(t.columns.outputs, mostPixels/height); width*height >= fewestResults; width = t.columns.tile - 1 {
 			t.columns = t.columns.evened(width)
-			if t.pixels() > mostPatchPixels || t.sharedBytes() > gpu.MaxShared {
+			if t.pixels() > mostPixels || t.sharedBytes() > gpu.MaxShared {
 				continue
 			}
 			if cycles := t.cycles(gpu); cycles < least && t.rows.tile*t.columns.tile >= fewestResults {
@@ -224,9 +237,9 @@ func (t patched) teamChunks() int {
 }
 
 func (t patched) sharedBytes() int {
-	chunks := t.rows.taps*t.columns.taps*t.storedPlanes()*wgmmaRows + patchTeams*t.teamChunks()
+	chunks := t.rows.taps*t.columns.taps*t.storedPlanes()*wgmmaRows + t.crew().teams*t.teamChunks()
 	bytes := chunks*chunkBytes + channelsBytes(t.guests.Before, t.inLanes()) + channelsBytes(t.guests.After, t.outLanes())
-	return max(bytes, patchTeams*warpgroupThreads*chunkElements*len(t.guests.After.Sums())*ir.Float32.Size())
+	return max(bytes, t.crew().teams*warpgroupThreads*chunkElements*len(t.guests.After.Sums())*ir.Float32.Size())
 }
 
 // batch is the rows of chunks that a thread takes at once, and those in each row.
@@ -241,9 +254,9 @@ func batchOf(height, width, lanes, most int) batch {
 
 // chunksBeside returns how many chunks can wait in registers beside a loop's own, given the bytes of each.
 func (t patched) chunksBeside(loop *fusion.Guest, bytes int) int {
-	const spare, registerBytes, usualWords, most = 128, 4, 5, 12
+	const registerBytes, usualWords, most = 4, 5, 12
 	words := min(loop.ChannelBytes()/registerBytes, usualWords) + len(t.guests.After.Sums())
-	return min((spare-chunkElements*words)*registerBytes/max(bytes, chunkBytes), most)
+	return min((t.crew().spare-chunkElements*words)*registerBytes/max(bytes, chunkBytes), most)
 }
 
 func (t patched) reads() batch {
@@ -271,7 +284,7 @@ func (b *builder) patchConv(t patched) *kernel {
 	turned := t.Direction == cudnn.DataGrad
 	defines := t.defines(t.sharedBytes())
 	for name, value := range map[string]any{
-		"TEAMS": patchTeams, "TEAM_CHUNKS": t.teamChunks(), "PIXELS": t.pixels(),
+		"TEAMS": t.crew().teams, "TEAM_CHUNKS": t.teamChunks(), "PIXELS": t.pixels(),
 		"PLANES": t.planes(), "IN_LANES": t.inLanes(),
 		"READS_1": t.reads().down, "READS_2": t.reads().across, "WRITES_1": t.writes().down, "WRITES_2": t.writes().across,
 		"TURNED": turned, "RESIDUAL": t.Residual, "RELU": t.ReLU,
@@ -285,10 +298,10 @@ func (b *builder) patchConv(t patched) *kernel {
 
 	parts := t.parts(b.gpu)
 	if len(t.guests.After.Sums()) > 0 {
-		terms := ceilDiv(t.tiles(), parts*patchTeams) * chunksOfThread(t.rows.tile, t.columns.tile, t.outLanes())
+		terms := ceilDiv(t.tiles(), parts*t.crew().teams) * chunksOfThread(t.rows.tile, t.columns.tile, t.outLanes())
 		parts = min(parts*ceilDiv(terms, maxTerms), t.tiles())
 	}
-	launch := grid{t.groups() * parts, patchTeams * warpgroupThreads, t.sharedBytes()}
+	launch := grid{t.groups() * parts, t.crew().teams * warpgroupThreads, t.sharedBytes()}
 	return b.hosting(t.convolution, parts, &kernel{record: func(s *stream, m operands) error {
 		at := t.tensors(m)
 		constant := s.isConstant(at.Filter, t.filter.Bytes())

@@ -103,28 +103,16 @@ struct Crew {
     });
   }
 
-  // each_line calls f with an element of each cache line of some pixels, of which so many share a line.
-  template <int HEIGHT, int WIDTH, int SHARERS, int LINES, class F> INLINE void each_line(const View& view, F f) const {
-    constexpr int ACROSS = (WIDTH + SHARERS - 1) / SHARERS, LINE = 64;
+  // prefetch brings a patch to the cache, where a read does not wait behind the results that leave for memory.
+  INLINE void prefetch(const T* x, const Tile& tile) const {
+    constexpr int SHARERS = THIN ? 16 : 1, LINE = 64;  // the pixels in a line of the cache, and its elements
+    constexpr int ACROSS = (PATCH_2 * STRIDE_2 + SHARERS - 1) / SHARERS;
+    const View inputs = tile.inputs(0);
 #pragma unroll 1
-    for (u32 i = member; i < HEIGHT * ACROSS * LINES; i += TEAM) {
-      const Place p = view.place(i / LINES / ACROSS, i / LINES % ACROSS * SHARERS + SHARERS / 2, true);
-      if (p.present) f(p.at + i % LINES * LINE);
+    for (u32 i = member; i < PATCH_1 * STRIDE_1 * ACROSS * PANELS; i += TEAM) {
+      const Place p = inputs.place(i / PANELS / ACROSS, i / PANELS % ACROSS * SHARERS + SHARERS / 2, true);
+      if (p.present) asm volatile("prefetch.global.L2 [%0];" ::"l"(x + (THIN ? p.at * CHANNELS : p.at + i % PANELS * LINE)));
     }
-  }
-
-  // These bring to the cache what read and write will want, since registers hold little of it at a time.
-  INLINE void prefetch_inputs(const T* x, const Before& before, const Tile& tile) const {
-    const View view = tile.inputs(0);
-    if constexpr (THIN) each_line<PATCH_1 * STRIDE_1, PATCH_2 * STRIDE_2, 16, 1>(view, [&](u32 at) { prefetch(x + at * CHANNELS); });
-    else each_line<PATCH_1, PATCH_2, 1, PANELS>(view, [&](u32 at) { Before::PRESENT ? before.prefetch(at) : prefetch(x + at); });
-  }
-
-  INLINE void prefetch_addends(const T* residual, const After& after, const Tile& tile) const {
-    each_line<TILE_1, TILE_2, 1, 1>(tile.results(first_out), [&](u32 at) {
-      if (RESIDUAL) prefetch(residual + at);
-      after.prefetch(at);
-    });
   }
 
   // multiply replaces the patch with its first results. It calls started once all products are.
@@ -243,10 +231,9 @@ KERNEL __launch_bounds__(THREADS, 1) conv_patch(const T* x, const T* filter, T* 
     } else {
       team.sync();
     }
-    team.prefetch_addends(residual, after, tile);
     if (turn > 0) team.await_turn();
     team.multiply<PIXELS>(shift, [&] { if (turn + 1 < turns) team.end_turn(); });
-    if (turn + TEAMS < turns) team.prefetch_inputs(x, before, Tile(g, part, turn + TEAMS));
+    if (!Before::PRESENT && turn + TEAMS < turns) team.prefetch(x, Tile(g, part, turn + TEAMS));
     team.write(y, residual, after, tile, totals);
     team.sync();
   }

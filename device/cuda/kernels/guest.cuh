@@ -15,8 +15,6 @@ template <int V, class T> INLINE Raw<T, V> read_raw(const T* p, bool present) {
   return raw;
 }
 
-INLINE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
-
 template <int V, class T> INLINE void write_raw(T* p, const Raw<T, V>& raw, bool present) {
   if (present) *(Raw<T, V>*)p = raw;
 }
@@ -93,7 +91,6 @@ struct NoLoop {
   // Loaded is what the loop reads for V neighbouring elements of a pixel.
   template <int V> struct Loaded {};
   template <int V> INLINE Loaded<V> fetch(u32 at, bool present) const { return {}; }
-  INLINE void prefetch(u32 at) const {}
 
   // run computes those elements, and stores and sums them if they are present. A loop before
   // the kernel sets what is passed, and one after it reads that.

@@ -76,13 +76,6 @@ func (w *guestWriter) writeFetch() {
 		}
 		w.Line("return loaded;")
 	})
-	w.Block("INLINE void prefetch(u32 at) const", func() {
-		for _, r := range w.fetched() {
-			if !w.isOfImage(w.Body[r].Access) {
-				w.Line("::prefetch(%s + at);", w.source(r))
-			}
-		}
-	})
 }
 
 func (w *guestWriter) writeRun() {

@@ -238,6 +238,9 @@ func (m *mapping) mapElementwise(sms int) {
 	const loadsInFlight, mostSteps = 4, 8
 	loads, _ := m.traffic()
 	m.unroll = ceilDiv(loadsInFlight, loads)
+	if m.vector == 1 && m.Shape.Size() >= hugeLoop { // single elements keep memory busy only in greater numbers
+		m.unroll *= 2
+	}
 	fixed, swept := m.places(m.fixed), m.places(m.swept)
 	steps := min(fixed*swept/(sms*busyThreads), max(m.unroll, 2))
 	if slices.Contains(m.varies, perPlace) { // more steps repay that work

@@ -24,8 +24,8 @@ type workspaceID struct {
 
 func workspaceOf(s lower.Step) workspaceID { return workspaceID{s.Task, s.Call, s.Loop} }
 
-// A queued device overlaps steps unless they share memory, so blocks that are
-// small beside the largest are not reused at once.
+// A queued device overlaps steps unless they share memory, so small blocks are not reused at
+// once. Nor are those that are small beside the largest, unless the next step waits anyway.
 const (
 	lingerSteps = 4
 	lingerBytes = 4 << 20
@@ -33,7 +33,7 @@ const (
 )
 
 func layOut(x *executable, queued bool) layout {
-	l := lifetimes{executable: x}
+	l := lifetimes{executable: x, awaited: map[int]bool{}}
 	l.blocks = map[*lower.Buffer]*arena.Block{}
 	l.workspaces = map[workspaceID]*arena.Block{}
 	for _, b := range x.schedule.Inputs { // in order, as a transfer lists them
@@ -50,7 +50,7 @@ func layOut(x *executable, queued bool) layout {
 	l.touch(x.schedule.Outputs, 0)
 
 	for _, b := range l.temporaries {
-		if queued && b.Size <= max(lingerBytes, l.largest/lingerShare) {
+		if queued && (b.Size <= lingerBytes || b.Size <= l.largest/lingerShare && !l.awaited[b.Last]) {
 			b.Last += lingerSteps
 		}
 	}
@@ -69,6 +69,7 @@ type lifetimes struct {
 	now          int
 	temporaries  []*arena.Block
 	largest      int
+	awaited      map[int]bool // the times of the steps whose results the next one reads
 	overwritable map[*lower.Buffer]*lower.Buffer
 }
 
@@ -86,6 +87,11 @@ func (l *lifetimes) follow(steps []lower.Step) {
 }
 
 func (l *lifetimes) run(s lower.Step, reserve, workspace int) {
+	for _, ref := range s.In {
+		if b := l.blocks[ref.Buffer]; b != nil && !ref.Buffer.IsInput && b.First == l.now-1 {
+			l.awaited[b.First] = true
+		}
+	}
 	l.touch(s.In, 0)
 	l.touch(s.Out, reserve)
 	if id := workspaceOf(s); workspace > 0 {
