@@ -25,7 +25,7 @@ func (d *Device) Supports(call driver.Call) bool {
 	case ir.ImageScan:
 		return len(d.imageScanCandidates(op)) > 0
 	case ir.Joint:
-		return op.Core.In[op.Fed()].Bytes()+op.Core.Out[0].Bytes() >= minJoined && len(d.jointCandidates(op)) > 0
+		return len(d.jointCandidates(op)) > 0
 	case ir.Fused, ir.Pool, ir.PoolGrad,
 		ir.Gather, ir.Scatter, ir.Cumulate, ir.ArgSort, ir.CrossEntropy, ir.CTC,
 		ir.External, ir.SendBucket, ir.SumBuckets:

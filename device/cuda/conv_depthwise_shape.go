@@ -33,7 +33,7 @@ func (c convolution) depthwiseShapes(gpu cu.GPU) []depthwiseShape {
 		shapes = append(shapes, c.stagedShape())
 	}
 	shapes = append(shapes, c.largeShape())
-	if c.guests.Before != nil && c.Taps() <= smallFilter {
+	if c.guests.Before != nil && c.Taps() <= smallFilter && c.Direction == cudnn.Forward {
 		shapes = append(shapes, c.broadShape())
 	}
 	if hasSmall && results < many {
@@ -96,7 +96,7 @@ func (c convolution) largeShape() depthwiseShape {
 	switch before := c.guests.Before; {
 	case before != nil && c.Direction == cudnn.FilterGrad && c.Taps() <= smallFilter:
 		s.rows = 2
-		s.ahead, s.blocks = 5, 3
+		s.ahead = 5
 	case before != nil && (c.strides() || c.Taps() > smallFilter || before.LoadedBytes() > c.DType.Size()):
 		s.ahead, s.blocks = 3, 2
 	case before != nil:
@@ -109,10 +109,11 @@ func (c convolution) largeShape() depthwiseShape {
 
 // broadShape has fewer channels and more pixels, so that a loop before the kernel computes each pixel less often.
 func (c convolution) broadShape() depthwiseShape {
-	return c.fitted(depthwiseShape{
-		name: "broad", rows: 4, columns: 4, channels: c.channelsOfThread(2),
-		down: 1, across: 1, ahead: 3, blocks: 3,
-	})
+	s := depthwiseShape{name: "broad", rows: 4, columns: 4, channels: c.channelsOfThread(2), down: 1, across: 1, ahead: 4, blocks: 4}
+	if c.strides() {
+		s.ahead, s.blocks = 3, 3
+	}
+	return c.fitted(s)
 }
 
 func (c convolution) smallShape() depthwiseShape {

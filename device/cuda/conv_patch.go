@@ -102,6 +102,26 @@ func (t patched) groups() int { return ceilDiv(t.outputs(), wgmmaRows) }
 // outLanes returns the threads that share a pixel of those.
 func (t patched) outLanes() int { return ceilPow2(min(t.outputs(), wgmmaRows) / chunkElements) }
 
+// pieces returns the 16-bit floats that stand for an element, and productsOfPieces how many of their products count.
+func (t patched) pieces() int { return t.DType.Size() / t.factorType().Size() }
+
+func (t patched) productsOfPieces() int { return 2*t.pieces() - 1 }
+
+func (t patched) factorType() ir.DType {
+	if t.DType.IsHalf() {
+		return t.DType
+	}
+	return ir.BFloat16
+}
+
+// inputBytes returns what a chunk of the input takes up in registers, on its way from memory.
+func (t patched) inputBytes() int {
+	if t.isThin() {
+		return 2 * t.In * ir.Int32.Size()
+	}
+	return chunkElements * t.DType.Size()
+}
+
 // tiling returns the kernels' Tiling.
 func (t patched) tiling(parts int) []byte {
 	in, out := t.widths()
@@ -144,27 +164,46 @@ func channelsBytes(loop *fusion.Guest, chunks int) int {
 	return roundUp(chunks*chunkElements*loop.ChannelBytes(), chunkBytes)
 }
 
+// channelRegisters returns about how many a thread needs for a loop's eight channels.
+func channelRegisters(loop *fusion.Guest) int {
+	const usualWords = 5 // the rest of a larger struct is padding
+	return chunkElements * min(loop.ChannelBytes()/ir.Int32.Size(), usualWords)
+}
+
 // patchCandidates lists the kernel of conv_patch.cu or conv_patch_grad.cu, for an image that keeps all multiprocessors busy.
 func (d *Device) patchCandidates(c convolution) []driver.Candidate {
 	fewestPixels := 256 // for each multiprocessor
-	if c.isThin() {
+	if c.isThin() || c.isPointwise() {
 		fewestPixels = 64
 	}
-	if !hasWGMMA(d.gpu) || !d.suitsTensorCores(c) || c.Out%chunkElements != 0 || c.Taps() == 1 {
+	if !hasWGMMA(d.gpu) || c.DType == ir.Float64 || c.Groups != 1 || !c.isPlanar() || c.Out%chunkElements != 0 {
 		return nil
 	}
-	if c.y.Shape.Size()/c.Out < fewestPixels*d.gpu.SMs {
+	if c.y.Shape.Size()/c.Out < fewestPixels*d.gpu.SMs || c.Taps() == 1 && !c.isWideWithLoop() {
 		return nil
 	}
-	tile, build := c.tiledForPatches, (*builder).patchConv
+	var notes driver.Notes
+	if c.DType == ir.Float32 {
+		notes = driver.TF32
+	}
+	offer := func(ok bool, build func(*builder) *kernel) []driver.Candidate {
+		if !ok {
+			return nil
+		}
+		return []driver.Candidate{d.single("patch", notes, build)}
+	}
 	if c.Direction == cudnn.FilterGrad {
-		tile, build = c.tiledForFilterGrad, (*builder).patchFilterGrad
+		t, ok := c.tiledForGrad(d.gpu)
+		return offer(ok, func(b *builder) *kernel { return b.patchFilterGrad(t) })
 	}
-	t, ok := tile(d.gpu)
-	if !ok {
-		return nil
-	}
-	return []driver.Candidate{d.single("patch", 0, func(b *builder) *kernel { return build(b, t) })}
+	t, ok := c.tiledForPatches(d.gpu)
+	return offer(ok, func(b *builder) *kernel { return b.patchConv(t) })
+}
+
+// isWideWithLoop reports whether c is a product with a loop after it, and too much arithmetic for the resident kernel.
+func (c convolution) isWideWithLoop() bool {
+	const intensity = 100 // products for each element that is read or written
+	return c.isPointwise() && c.guests.After != nil && c.In*c.Out >= intensity*(c.In+c.Out)
 }
 
 // forPatches returns c without a tile, if conv_patch.cu can take it.
@@ -177,8 +216,15 @@ func (c convolution) forPatches() (patched, bool) {
 		// An odd filter gets a tap of zeros, through which NaN would spread.
 		return t, down && across && !c.Sequential() && c.guests.Before == nil
 	}
+	if c.isPointwise() { // all pixels can be one row
+		pixels := c.y.Shape.Size() / c.Out
+		t.Batch = 1
+		t.rows.inputs, t.rows.outputs = 1, 1
+		t.columns.inputs, t.columns.outputs = pixels, pixels
+	}
 	keepsSize := t.rows.inputs == t.rows.outputs && t.columns.inputs == t.columns.outputs
-	return t, !c.strides() && c.In%chunkElements == 0 && t.planes() <= mostPatchPlanes && (keepsSize || c.guests.Before == nil)
+	fits := c.DType.IsHalf() && c.In%chunkElements == 0 && t.planes() <= mostPatchPlanes
+	return t, fits && !c.strides() && (keepsSize || c.guests.Before == nil)
 }
 
 // tiledForPatches returns c with the tile that looks fastest, unless all that fit are too small to be worth a trial.
@@ -208,7 +254,7 @@ func (t patched) parts(gpu cu.GPU) int { return min(max(gpu.SMs/t.groups(), 1), 
 // cycles estimates a block's time.
 func (t patched) cycles(gpu cu.GPU) int {
 	const perTile, perChunk = 300, 30
-	products := t.rows.taps * t.columns.taps * t.planes() / 2
+	products := t.rows.taps * t.columns.taps * t.planes() / 2 * t.productsOfPieces()
 	chunks := chunksOfThread(t.rows.positions(), t.columns.positions(), t.inLanes())
 	chunks += chunksOfThread(t.rows.tile, t.columns.tile, t.outLanes())
 	return ceilDiv(t.tiles(), t.parts(gpu)) * (perTile + products*t.pixels()/2 + perChunk*chunks)
@@ -226,13 +272,15 @@ func (t patched) planes() int {
 
 func (t patched) inLanes() int { return ceilPow2(t.planes()) }
 
-// storedPlanes rounds the planes up to whole panels.
-func (t patched) storedPlanes() int { return roundUp(t.planes(), min(t.inLanes(), lineChunks)) }
+// storedPlanes counts those of all pieces, in whole panels.
+func (t patched) storedPlanes() int {
+	return t.pieces() * roundUp(t.planes(), min(t.inLanes(), lineChunks))
+}
 
 // teamChunks returns the room for a patch, with what the last products read past its end, and then for the results.
 func (t patched) teamChunks() int {
 	patch := t.storedPlanes()*t.positions() + chunkElements*lineChunks
-	results := t.pixels() * (max(t.outLanes(), 2) + 1)
+	results := t.pixels() * (t.pieces()*max(t.outLanes(), 2) + 1)
 	return roundUp(max(patch, results), lineChunks)
 }
 
@@ -254,23 +302,20 @@ func batchOf(height, width, lanes, most int) batch {
 
 // chunksBeside returns how many chunks can wait in registers beside a loop's own, given the bytes of each.
 func (t patched) chunksBeside(loop *fusion.Guest, bytes int) int {
-	const registerBytes, usualWords, most = 4, 5, 12
-	words := min(loop.ChannelBytes()/registerBytes, usualWords) + len(t.guests.After.Sums())
-	return min((t.crew().spare-chunkElements*words)*registerBytes/max(bytes, chunkBytes), most)
+	const most = 12
+	registers := t.crew().spare - channelRegisters(loop) - chunkElements*len(t.guests.After.Sums())
+	return min(registers*ir.Int32.Size()/bytes, most)
 }
 
 func (t patched) reads() batch {
-	bytes := chunkElements * t.guests.Before.LoadedBytes()
-	if t.isThin() {
-		bytes = 2 * t.In * ir.Int32.Size()
-	}
+	bytes := max(chunkElements*t.guests.Before.LoadedBytes(), t.inputBytes())
 	return batchOf(t.rows.positions(), t.columns.positions(), t.inLanes(), t.chunksBeside(t.guests.Before, bytes))
 }
 
 func (t patched) writes() batch {
-	bytes := chunkBytes + chunkElements*t.guests.After.LoadedBytes()
+	bytes := chunkElements * (t.DType.Size() + t.guests.After.LoadedBytes())
 	if t.Residual {
-		bytes += chunkBytes
+		bytes += chunkElements * t.DType.Size()
 	}
 	return batchOf(t.rows.tile, t.columns.tile, t.outLanes(), t.chunksBeside(t.guests.After, bytes))
 }
@@ -291,7 +336,7 @@ func (b *builder) patchConv(t patched) *kernel {
 	} {
 		defines[name] = value
 	}
-	product := wgmma{dtype: t.DType, columns: t.pixels(), transposedA: turned}
+	product := wgmma{dtype: t.factorType(), columns: t.pixels(), transposedA: turned}
 	sample := product
 	sample.columns = chunkElements
 	f := b.function(t.code("conv_patch", "conv_patch.cu", defines, product, sample))

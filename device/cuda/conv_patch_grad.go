@@ -1,68 +1,106 @@
 package cuda
 
-import "github.com/volute-ml/volute/device/cuda/internal/cu"
-
-// The sizes of conv_patch_grad.cu.
-const (
-	mostPatchGradRows    = 8 // of a filter
-	mostPatchGradTeams   = 4
-	mostPatchGradPixels  = 256
-	patchGradChunks      = 4 // of the output's gradient, and at most as many of the patch, for each thread
-	patchGradBusyThreads = mostPatchGradTeams * warpgroupThreads
+import (
+	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/internal/ir"
 )
 
-// tiledForFilterGrad returns c with a tile for conv_patch_grad.cu, if that can take it.
-func (c convolution) tiledForFilterGrad(gpu cu.GPU) (patched, bool) {
-	columns, ok := c.axisByPixels(2).inPairs()
-	t := patched{c, c.axisByPixels(1), columns}
-	if !ok || !c.isThin() || t.rows.taps > mostPatchGradRows || columns.taps > mostPatchGradTeams {
-		return t, false
+// The limits of conv_patch_grad.cu.
+const (
+	mostGradTeams  = 4
+	mostGradPixels = 256
+	mostGradPlanes = 24 // over all of a filter's rows
+	// Tensor cores truncate their sums, so many more products would make one drift.
+	mostGradProducts = 1 << 13
+)
+
+// patchedGrad is a filter's gradient with a tile for that kernel.
+type patchedGrad struct{ patched }
+
+// forPatchedGrad returns c without a tile, if the kernel can take it.
+func (c convolution) forPatchedGrad() (patchedGrad, bool) {
+	t := patchedGrad{patched{c, c.axisByPixels(1), c.axisByPixels(2)}}
+	ok := t.columns.stride == 1 && c.In%chunkElements == 0 && c.guests.Before == nil
+	if c.isThin() {
+		t.columns, ok = t.columns.inPairs()
 	}
-	pixels := min(patchGradChunks*t.gradThreads()/t.outLanes(), mostPatchGradPixels)
-	t.columns = columns.evened(pixels)
-	t.columns.tile = roundUp(t.columns.tile, wgmmaDepth)
-	for height := pixels / t.columns.tile; height > 0; height-- {
-		t.rows = t.rows.evened(height)
-		if t.gradReads() <= patchGradChunks {
-			return t, t.gradSharedBytes() <= gpu.MaxShared
+	return t, ok && t.rows.spacing == 1 && t.rows.taps*t.planes() <= mostGradPlanes && t.columns.taps <= mostGradTeams
+}
+
+// tiledForGrad returns c with the largest tile whose chunks fit the registers.
+func (c convolution) tiledForGrad(gpu cu.GPU) (patchedGrad, bool) {
+	const fewestPixels = 48
+	t, ok := c.forPatchedGrad()
+	for width := mostGradPixels; ok && width >= fewestPixels; width -= wgmmaDepth {
+		t.columns = t.columns.evened(width)
+		t.columns.tile = roundUp(t.columns.tile, wgmmaDepth)
+		for height := mostGradPixels / t.columns.tile; height*t.columns.tile >= fewestPixels; height-- {
+			t.rows = t.rows.evened(height)
+			if t.hasRegisters() && t.sharedBytes() <= gpu.MaxShared {
+				return t, true
+			}
 		}
 	}
 	return t, false
 }
 
-func (t patched) gradThreads() int { return t.columns.taps * warpgroupThreads }
+func (t patchedGrad) planes() int { return ceilDiv(t.In, chunkElements) }
 
-// gradReads and gradients return a thread's chunks of a patch, and of the output's gradient.
-func (t patched) gradReads() int { return ceilDiv(t.positions(), t.gradThreads()) }
+func (t patchedGrad) threads() int { return t.columns.taps * warpgroupThreads }
 
-func (t patched) gradients() int {
-	return ceilDiv(t.rows.tile*t.columns.tile*t.outLanes(), t.gradThreads())
+// blocks returns how many a multiprocessor is to hold.
+func (t patchedGrad) blocks() int {
+	if t.isThin() {
+		return mostGradTeams / t.columns.taps
+	}
+	return 1
 }
 
-// gradPlaneChunks pads a plane of those, so that the lanes that fill several at once meet different banks.
-func (t patched) gradPlaneChunks() int {
-	pixels := t.gradients() * t.gradThreads() / t.outLanes()
+// reads and gradients return a thread's chunks of a patch, and of the output's gradient.
+func (t patchedGrad) reads() int { return ceilDiv(t.positions()*t.planes(), t.threads()) }
+
+func (t patchedGrad) gradients() int {
+	return ceilDiv(t.rows.tile*t.columns.tile*t.outLanes(), t.threads())
+}
+
+// hasRegisters reports whether those fit beside the sums and the loop.
+func (t patchedGrad) hasRegisters() bool {
+	const ofMultiprocessor, ofThread, others = 1 << 16, 248, 10
+	gradientBytes := chunkElements * max(t.DType.Size(), t.guests.Before.LoadedBytes())
+	waiting := (t.reads()*t.inputBytes() + t.gradients()*gradientBytes) / ir.Int32.Size()
+	sums := wgmmaRows * t.product().columns / warpgroupThreads
+	return waiting+sums+channelRegisters(t.guests.Before)+others <= min(ofMultiprocessor/(t.blocks()*t.threads()), ofThread)
+}
+
+func (t patchedGrad) product() wgmma {
+	return wgmma{dtype: t.factorType(), columns: chunkElements * t.rows.taps * t.planes(), transposedA: true, transposedB: true}
+}
+
+// planeChunks pads a plane of the output's gradient, so that the lanes that fill several at once meet different banks.
+func (t patchedGrad) planeChunks() int {
+	pixels := t.gradients() * t.threads() / t.outLanes()
 	return roundUp(pixels, lineChunks) + lineChunks/t.outLanes()%lineChunks
 }
 
-func (t patched) gradSharedBytes() int {
+func (t patchedGrad) sharedBytes() int {
 	const stages = 2
-	chunks := wgmmaRows/chunkElements*t.gradPlaneChunks() + t.gradReads()*t.gradThreads()
-	return stages*chunks*chunkBytes + channelsBytes(t.guests.Before, t.outLanes())
+	chunks := wgmmaRows/chunkElements*t.planeChunks() + t.rows.positions()*t.planes()*(t.columns.positions()|1)
+	return stages*t.pieces()*chunks*chunkBytes + channelsBytes(t.guests.Before, t.outLanes())
 }
 
-func (b *builder) patchFilterGrad(t patched) *kernel {
-	blocks := patchGradBusyThreads / t.gradThreads()
-	defines := t.defines(t.gradSharedBytes())
-	defines["BLOCKS"] = blocks
-	defines["READS"] = t.gradReads()
+func (b *builder) patchFilterGrad(t patchedGrad) *kernel {
+	defines := t.defines(t.sharedBytes())
+	defines["BLOCKS"] = t.blocks()
+	defines["PLANES"] = t.planes()
+	defines["READS"] = t.reads()
 	defines["GRADIENTS"] = t.gradients()
-	defines["PLANE_CHUNKS"] = t.gradPlaneChunks()
-	product := wgmma{dtype: t.DType, columns: chunkElements * t.rows.taps, transposedA: true, transposedB: true}
-	f := b.function(t.code("conv_patch_filter_grad", "conv_patch_grad.cu", defines, product))
+	defines["PLANE_CHUNKS"] = t.planeChunks()
+	f := b.function(t.code("conv_patch_filter_grad", "conv_patch_grad.cu", defines, t.product()))
 
-	parts := min(max(residentBlocks(b.gpu, blocks, t.gradSharedBytes())/t.groups(), 1), t.tiles())
-	launch := grid{t.groups() * parts, t.gradThreads(), t.gradSharedBytes()}
+	parts := max(residentBlocks(b.gpu, t.blocks(), t.sharedBytes())/t.groups(), 1)
+	products := ceilDiv(t.tiles(), parts) * t.rows.tile * t.columns.tile / wgmmaDepth * t.productsOfPieces()
+	parts = min(parts*ceilDiv(products, mostGradProducts), t.tiles())
+	launch := grid{t.groups() * parts, t.threads(), t.sharedBytes()}
 	return b.inParts(parts, t.filter, &kernel{record: func(s *stream, m operands) error {
 		before, _ := t.guests.arguments(m)
 		return s.start(f, launch, m.in[0], m.in[1], m.out[0], t.tiling(parts), before)

@@ -35,6 +35,14 @@ func patchCases() (cases []conformance.Case) {
 	} {
 		cases = append(cases, c.Forward(), c.DataGrad())
 	}
+	for _, c := range []conformance.Conv{
+		square(ir.BFloat16, 3, 37, 64, 64, 3, 1),
+		square(ir.Float32, 2, 51, 64, 72, 3, 1),
+		square(ir.Float32, 2, 23, 24, 16, 3, 1),
+		convOver(ir.Float16, causal, 2, 136, 40),
+	} {
+		cases = append(cases, c.FilterGrad())
+	}
 	leaky := withEpilogue(square(ir.Float16, 2, 51, 4, 24, 4, 2), true)
 	leaky.Rectifier.Leak = 0.125
 	for _, c := range []conformance.Conv{
@@ -42,6 +50,8 @@ func patchCases() (cases []conformance.Case) {
 		square(ir.Float16, 2, 61, 3, 32, 3, 2),
 		square(ir.BFloat16, 2, 35, 1, 88, 5, 1),
 		convOver(ir.Float16, conformance.Window([]int{6, 301}, []int{2, 2}, 1, 0), 1, 2, 8),
+		square(ir.Float32, 2, 75, 3, 72, 7, 2),
+		withEpilogue(square(ir.Float32, 2, 35, 2, 8, 3, 1), true),
 		leaky,
 	} {
 		cases = append(cases, c.Forward(), c.FilterGrad())
@@ -55,6 +65,7 @@ func patchJoints() []conformance.Case {
 	wide := square(ir.BFloat16, 3, 37, 64, 64, 3, 1)
 	odd := square(ir.Float16, 3, 23, 40, 72, 3, 1)
 	stem := square(ir.BFloat16, 3, 75, 3, 64, 7, 2)
+	floatStem := square(ir.Float32, 2, 75, 3, 64, 7, 2)
 	narrowStem := square(ir.Float16, 2, 61, 3, 24, 3, 2)
 	return []conformance.Case{
 		conformance.Joined(none, wide.Forward(), conformance.SampledMoments, true),
@@ -66,6 +77,10 @@ func patchJoints() []conformance.Case {
 		conformance.Joined(none, narrowStem.Forward(), conformance.SampledMoments, true),
 		conformance.Joined(conformance.InputGradient, stem.FilterGrad(), none, false),
 		conformance.Joined(conformance.InputGradient, narrowStem.FilterGrad(), none, true),
+		conformance.Joined(none, floatStem.Forward(), conformance.SampledMoments, true),
+		conformance.Joined(conformance.InputGradient, floatStem.FilterGrad(), none, true),
+		conformance.Joined(none, matmulCase(ir.BFloat16, 701, 248, 200, ir.MatMul{TransB: true}, true, false), conformance.Gating, false),
+		conformance.Joined(conformance.Rectifying, square(ir.Float16, 3, 17, 520, 128, 1, 1).DataGrad(), conformance.GradientSums, true),
 	}
 }
 

@@ -23,6 +23,9 @@ func (d *Device) splitCandidates(c convolution) []driver.Candidate {
 	if !d.suitsTensorCores(c) || c.Direction != cudnn.Forward || c.In%8 != 0 {
 		return nil
 	}
+	if after := c.guests.After; c.guests.Before != nil || len(after.Sums()) > 0 || after.IsSampled() {
+		return nil
+	}
 	pixels, steps := c.y.Shape.Size()/c.Out, ceilDiv(c.Taps()*c.In, splitStep)
 	var tilings []splitTiling
 	for _, t := range []splitTiling{{64, 32, 1}, {32, 32, 1}, {64, 64, 1}, {32, 64, 1}} {
@@ -63,5 +66,11 @@ func (b *builder) splitConv(c convolution, t splitTiling) *kernel {
 	defines["TILE_M"], defines["TILE_N"], defines["SPLIT"], defines["STAGES"] = t.m, t.n, t.split, stages
 	defines["V"] = csource.VectorWidth(ir.Float32, c.Out)
 	extents := slices.Concat(ix.Divisors(w.Output()[1], w.Output()[2]), ix.Numbers(w.Input[1], w.Input[2], pixels, c.Out))
-	return c.forward(b.function(c.source("conv_split", defines, "mma.cuh", "conv_split.cu")), l, extents)
+	f := b.function(c.hostSource("conv_split", defines, "mma.cuh", "conv_split.cu"))
+	return &kernel{record: func(s *stream, m operands) error {
+		at := c.tensors(m)
+		constant := s.isConstant(at.Filter, c.filter.Bytes())
+		_, after := c.guests.arguments(m)
+		return s.startAs(f, l, at.X, at.Filter, at.Y, at.Bias, at.Residual, c.ReLU, extents, constant, after)
+	}}
 }

@@ -107,15 +107,12 @@ func (b *builder) thinConv(t thinTiling) (*kernel, error) {
 		return nil, err
 	}
 	defines["FINISH"] = t.epilogue() != epilogue{}
-	return t.forward(b.function(t.source("conv_thin", defines, "mma.cuh", "conv_thin.cu")), l, t.argument()), nil
-}
-
-// forward returns the kernel of a function with conv_thin's parameters.
-func (c convolution) forward(f function, l cu.Launch, geometry []byte) *kernel {
+	f := b.function(t.source("conv_thin", defines, "mma.cuh", "conv_thin.cu"))
 	return &kernel{record: func(s *stream, m operands) error {
-		t := c.tensors(m)
-		return s.startAs(f, l, t.X, t.Filter, t.Y, t.Bias, t.Residual, c.ReLU, geometry, s.isConstant(t.Filter, c.filter.Bytes()))
-	}}
+		at := t.tensors(m)
+		constant := s.isConstant(at.Filter, t.filter.Bytes())
+		return s.startAs(f, l, at.X, at.Filter, at.Y, at.Bias, at.Residual, t.ReLU, t.argument(), constant)
+	}}, nil
 }
 
 func (b *builder) thinFilterGrad(t thinTiling) (*kernel, error) {

@@ -15,8 +15,12 @@ type guests struct {
 	joint ir.Joint
 }
 
-// minJoined is the fewest bytes that a kernel reads and writes if its joints are worth a measurement.
-const minJoined = 1 << 20
+// The fewest bytes that a kernel reads and writes if its joints are worth a measurement. The split
+// kernel is for small tensors, and spares them a launch.
+const (
+	minJoined      = 1 << 20
+	minJoinedSplit = 1 << 16
+)
 
 // maxJoinedTaps is the largest depthwise filter that leaves a thread registers for a loop.
 const maxJoinedTaps = 32
@@ -26,12 +30,19 @@ const maxTerms = 1024
 
 // jointCandidates lists our convolutions' kernels that can run a joint.
 func (d *Device) jointCandidates(op ir.Joint) []driver.Candidate {
+	bytes := op.Core.In[op.Fed()].Bytes() + op.Core.Out[0].Bytes()
+	if bytes < minJoinedSplit {
+		return nil
+	}
 	c, ok := hostOf(op)
 	if !ok {
 		return nil
 	}
-	candidates := slices.Concat(d.patchCandidates(c), d.residentCandidates(c, c.residentShapes))
-	if c.suitsDepthwise() && c.Taps() <= maxJoinedTaps {
+	candidates := d.splitCandidates(c)
+	if bytes >= minJoined {
+		candidates = slices.Concat(d.patchCandidates(c), d.residentCandidates(c, c.residentShapes), candidates)
+	}
+	if bytes >= minJoined && c.suitsDepthwise() && c.Taps() <= maxJoinedTaps {
 		candidates = d.depthwiseCandidates(c, c.depthwiseShapes(d.gpu))
 	}
 	for i := range candidates {

@@ -119,6 +119,23 @@ func everyJointKernel(d *Device, op ir.Joint) []driver.Candidate {
 	return d.depthwiseCandidates(c, everyDepthwiseShape(c, d))
 }
 
+func TestSplitJointsMatchTheReference(t *testing.T) {
+	d := openGPU(t)
+	if d.gpu.Major < 8 {
+		t.Skip("it needs compute capability 8.0")
+	}
+	linear := matmulCase(ir.BFloat16, 75, 200, 72, ir.MatMul{TransB: true}, true, false)
+	for i, c := range []conformance.Case{
+		conformance.Joined(nil, linear, conformance.Gating, false),
+		conformance.Joined(nil, linear, conformance.Exciting, true),
+		conformance.Joined(nil, withEpilogue(square(ir.Float16, 1, 7, 136, 37, 3, 1), true).Forward(), conformance.Rectifying, true),
+		conformance.Joined(nil, square(ir.Float16, 2, 13, 24, 46, 3, 2).Forward(), conformance.ScalingToFloat32, false),
+	} {
+		host, _ := hostOf(c.Task[0].Op.(ir.Joint))
+		t.Run(fmt.Sprint(i), func(t *testing.T) { checkAll(t, d, d.splitCandidates(host), c) })
+	}
+}
+
 func TestLoopsThatNoKernelRunsAreRefused(t *testing.T) {
 	d := planner(h100)
 	core := square(ir.BFloat16, 200, 9, 16, 24, 1, 1).Forward()

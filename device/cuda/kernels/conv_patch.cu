@@ -7,12 +7,13 @@
 // of a thin image are from neighbouring rows, so there a tap is 2 × 2 of the filter's.
 
 constexpr int THREADS = TEAMS * TEAM, TAPS = TAPS_1 * TAPS_2;
-constexpr int ROW = IN_LANES < 8 ? IN_LANES : 8, PANELS = (PLANES + ROW - 1) / ROW, PANEL_CHUNKS = PATCH_1 * PATCH_2 * ROW;
+// A row has the planes of each piece in turn. Only a thin image has two.
+constexpr int ROW_PLANES = IN_LANES < 8 ? IN_LANES : 8, ROW = PIECES * ROW_PLANES;
+constexpr int PANELS = (PLANES + ROW_PLANES - 1) / ROW_PLANES, PANEL_CHUNKS = PATCH_1 * PATCH_2 * ROW;
 // A row of the filter has inputs of one output, or if it is turned the outputs of one input.
 constexpr int FILTER_ROW = TURNED ? 8 : ROW, TAP_CHUNKS = PANELS * ROW * COLUMNS;
-constexpr bool THIN = CHANNELS > 0;
 // An odd number of chunks for each pixel of the results spreads them over the banks.
-constexpr int RESULT_CHUNKS = OUT_LANES + 1 + OUT_LANES % 2;
+constexpr int RESULT_CHUNKS = PIECES * (OUT_LANES + OUT_LANES % 2) + 1;
 
 struct Memory {
   uint4 weights[TAPS * TAP_CHUNKS];
@@ -29,11 +30,11 @@ INLINE void stage_filter(Memory& m, const T* filter, const Tiling& g, I first_ou
     const I in = TURNED ? row : (row / COLUMNS * ROW + chunk) * 8, out = first_out + (TURNED ? 8 * chunk : row % COLUMNS);
     uint4* to = Rows<FILTER_ROW>::place(m.weights + i - chunk, chunk);
     if constexpr (THIN) {
-      const int down = tap / TAPS_2 * 2 + chunk, across = tap % TAPS_2 * 2;
+      const int down = tap / TAPS_2 * 2 + chunk % PLANES, across = tap % TAPS_2 * 2;
       const bool present = out < g.out && down < KERNEL_1;
       Pair pair;
       pair.read(filter, (out * KERNEL_1 + down) * KERNEL_2 + across, present, present && across + 1 < KERNEL_2);
-      *to = pair.chunk();
+      *to = piece_of(pair.eight(), chunk / PLANES);
     } else {
       const I at = TURNED ? ((in + 1) * TAPS - 1 - tap) * g.out + out : (out * TAPS + tap) * g.in + in;
       fetch(shared_address(to), filter, at, in < g.in && out < g.out);
@@ -51,8 +52,7 @@ INLINE void in_batches(Fetch fetch, Prepare prepare, Finish finish) {
   for (int top = 0; top < HEIGHT; top += DOWN) {
 #pragma unroll 1
     for (int start = 0; start < WIDTH; start += ACROSS * SPACING) {
-      int left = start + threadIdx.x % TEAM / LANES;
-      asm volatile("" : "+r"(left));  // or each pixel's addresses would be kept from tile to tile, beside the sums
+      const int left = start + thread_number() % TEAM / LANES;
 #pragma unroll
       for (int i = 0; i < DOWN * ACROSS; i++) fetch(i, top + i / ACROSS, left + i % ACROSS * SPACING);
       prepare();
@@ -82,8 +82,9 @@ struct Crew {
     const int plane = member % IN_LANES;
     const View inputs = tile.inputs(8 * plane);
     const auto wanted = [&](I row, I column) { return row < PATCH_1 && column < PATCH_2 && plane < PLANES; };
-    const auto to = [&](I row, I column) {
-      return Rows<ROW>::place(chunks() + plane / ROW * PANEL_CHUNKS + (row * PATCH_2 + column) * ROW, plane % ROW);
+    const auto to = [&](I row, I column, int piece = 0) {
+      uint4* start = chunks() + plane / ROW_PLANES * PANEL_CHUNKS + (row * PATCH_2 + column) * ROW;
+      return Rows<ROW>::place(start, piece * ROW_PLANES + plane % ROW_PLANES);
     };
     Pair pairs[READS_1 * READS_2];
     Before::Loaded<8> loaded[READS_1 * READS_2];
@@ -96,16 +97,18 @@ struct Crew {
     }, [&] { m.before.get(channels); }, [&](int i, I row, I column) {
       const Place p = inputs.place(row, column, wanted(row, column));
       const bool owned = p.present && Tile::has(row + g.rows.first, column + g.columns.first);
-      uint4 chunk = pairs[i].chunk();
-      before.run<T, 8>(chunk, loaded[i], channels, p.at, owned && stores, nullptr);
-      if (Before::PRESENT && !p.present) chunk = {};
-      if ((THIN || Before::PRESENT) && wanted(row, column)) *to(row, column) = chunk;
+      Eight eight = pairs[i].eight();
+      before.run<T, 8>(eight, loaded[i], channels, p.at, owned && stores, nullptr);
+      if (Before::PRESENT && !p.present) eight = {};
+#pragma unroll
+      for (int piece = 0; piece < PIECES; piece++)
+        if ((THIN || Before::PRESENT) && wanted(row, column)) *to(row, column, piece) = piece_of(eight, piece);
     });
   }
 
   // prefetch brings a patch to the cache, where a read does not wait behind the results that leave for memory.
   INLINE void prefetch(const T* x, const Tile& tile) const {
-    constexpr int SHARERS = THIN ? 16 : 1, LINE = 64;  // the pixels in a line of the cache, and its elements
+    constexpr int SHARERS = THIN ? 16 / PIECES : 1, LINE = 64;  // the pixels in a line of the cache, and its elements
     constexpr int ACROSS = (PATCH_2 * STRIDE_2 + SHARERS - 1) / SHARERS;
     const View inputs = tile.inputs(0);
 #pragma unroll 1
@@ -126,34 +129,47 @@ struct Crew {
     begin_products();
 #pragma unroll
     for (int i = 0; i < TAPS * PLANES; i += 2) {
-      const int tap = i / PLANES, plane = i % PLANES, panel = plane / ROW;
+      const int tap = i / PLANES, plane = i % PLANES, panel = plane / ROW_PLANES;
       const int position = tap / TAPS_2 * SPACING_1 * PATCH_2 + tap % TAPS_2 * SPACING_2;
-      const int in_tap = TURNED ? plane * COLUMNS : panel * ROW * COLUMNS + plane % ROW;
-      wgmma(sums, weights.from(tap * TAP_CHUNKS + in_tap), patch.from(panel * PANEL_CHUNKS + position * ROW + plane % ROW));
+      const int in_filter = tap * TAP_CHUNKS + (TURNED ? plane * COLUMNS : panel * ROW * COLUMNS + plane % ROW_PLANES);
+      const int in_patch = panel * PANEL_CHUNKS + position * ROW + plane % ROW_PLANES;
+#pragma unroll
+      for (int n = 0; n < PRODUCTS; n++)
+        wgmma(sums, weights.from(in_filter + n / 2 * ROW_PLANES), patch.from(in_patch + n % 2 * ROW_PLANES));
     }
     end_products();
     started();
     await_products<0>();
     pin(sums);
     sync();
-    if (const int chunk = member / 32 * 2; chunk < OUT_LANES) {
-      const uint4* to = chunks() + member % 8 * RESULT_CHUNKS + chunk + member / 8 % 2;
+    if (member / 32 * 2 < OUT_LANES) transpose(sums);
+    sync();
+  }
+
+  // transpose puts a warp's sixteen channels of each pixel side by side.
+  template <int N> INLINE void transpose(const float (&sums)[N]) const {
 #pragma unroll
-      for (int i = 0; i < COUNT / 2; i += 4) {
+    for (int i = 0; i < N; i += 4) {
+      uint4* eight_pixels = chunks() + 2 * i * RESULT_CHUNKS + member / 32 * 2 * PIECES;
+      if constexpr (PIECES == 1) {
         const u32 upper = narrow_pair<T>(sums[i], sums[i + 1]), lower = narrow_pair<T>(sums[i + 2], sums[i + 3]);
         asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
-                     ::"r"(shared_address(to + 2 * i * RESULT_CHUNKS)), "r"(upper), "r"(lower) : "memory");
+                     ::"r"(shared_address(eight_pixels + member % 8 * RESULT_CHUNKS + member / 8 % 2)), "r"(upper), "r"(lower) : "memory");
+      } else {
+#pragma unroll
+        for (int j = 0; j < 4; j++)
+          ((float*)(eight_pixels + (member % 4 * 2 + j % 2) * RESULT_CHUNKS))[j / 2 * 8 + member % 32 / 4] = sums[i + j];
       }
     }
-    sync();
   }
 
   INLINE View results(const Tile& tile) const { return tile.results(first_out + member % OUT_LANES * 8); }
 
-  static INLINE uint4 addend(const T* residual, Place p) { return RESIDUAL ? read_raw<8>(residual + p.at, p.present) : uint4{}; }
+  static INLINE Eight addend(const T* residual, Place p) { return RESIDUAL ? read_raw<8>(residual + p.at, p.present) : Eight{}; }
 
-  INLINE uint4 result(I row, I column, uint4 addend) const {
-    const uint4 sums = Tile::has(row, column) ? chunks()[(row * PATCH_2 + column) * RESULT_CHUNKS + member % OUT_LANES] : uint4{};
+  INLINE Eight result(I row, I column, const Eight& addend) const {
+    const Eight* pixel = (const Eight*)(chunks() + (row * PATCH_2 + column) * RESULT_CHUNKS);
+    const Eight sums = Tile::has(row, column) ? pixel[member % OUT_LANES] : Eight{};
     Pack<float, 8> values = widened<T, 8>(sums);
 #pragma unroll
     for (int j = 0; j < 8; j++) {
@@ -165,7 +181,7 @@ struct Crew {
 
   INLINE void write(T* y, const T* residual, const After& after, const Tile& tile, Totals<After, 8>& totals) const {
     const View view = results(tile);
-    uint4 addends[WRITES_1 * WRITES_2];
+    Eight addends[WRITES_1 * WRITES_2];
     After::Loaded<8> loaded[WRITES_1 * WRITES_2];
     After::Channel channels[8];
     in_batches<TILE_1, TILE_2, OUT_LANES, WRITES_1, WRITES_2>([&](int i, I row, I column) {
@@ -174,9 +190,9 @@ struct Crew {
       loaded[i] = after.fetch<8>(p.at, p.present);
     }, [&] { m.after.get(channels); }, [&](int i, I row, I column) {
       const Place p = view.place(row, column, Tile::has(row, column));
-      uint4 chunk = result(row, column, addends[i]);
-      write_raw<8>(y + p.at, chunk, p.present && (!After::PRESENT || y));
-      after.run<T, 8>(chunk, loaded[i], channels, p.at, p.present, totals.sums);
+      Eight eight = result(row, column, addends[i]);
+      write_raw<8>(y + p.at, eight, p.present && (!After::PRESENT || y));
+      after.run<T, 8>(eight, loaded[i], channels, p.at, p.present, totals.sums);
     });
   }
 

@@ -96,8 +96,9 @@ INLINE void multiply(Sums& sums, int step) {
   }
 }
 
+// After has no sums. Y may be null if After needs it alone.
 KERNEL __launch_bounds__(THREADS) conv_split(const T* x, const T* filter, T* y, const T* bias, const T* residual, bool relu,
-                                             const GRID_CONSTANT Extents e, bool constant_filter) {
+                                             const GRID_CONSTANT Extents e, bool constant_filter, const GRID_CONSTANT After after) {
   const int part = blockIdx.x % SPLIT, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const I first_pixel = blockIdx.x / SPLIT * TILE_M, first_out = blockIdx.y * TILE_N;
   const Loader loader(x, filter, e, first_pixel, first_out, part);
@@ -117,12 +118,17 @@ KERNEL __launch_bounds__(THREADS) conv_split(const T* x, const T* filter, T* y, 
     return row < OWN_ROWS && pixel < e.pixels && first_out + column < e.out ? pixel * e.out + first_out + column : -1;
   };
   Pack<T, V> shift = {}, addends[RESULTS] = {};
+  After::Loaded<V> loaded[RESULTS];
 #pragma unroll
   for (int i = 0, row, column; i < RESULTS; i++) {
     const I at = result(i, row, column);
     if (at >= 0 && bias && i == 0) shift = load<V>(bias + first_out + column);
     if (at >= 0 && residual) addends[i] = load<V>(residual + at);
+    loaded[i] = after.fetch<V>(at, at >= 0);
   }
+  After::Channel channels[V];
+#pragma unroll
+  for (int j = 0; j < V; j++) channels[j] = after.channel(min(first_out + (I)(threadIdx.x * V % TILE_N) + j, e.out - 1), 0);
 
   Sums sums = {};
 #pragma unroll(STEPS <= 12 ? STEPS : 1)
@@ -157,12 +163,14 @@ KERNEL __launch_bounds__(THREADS) conv_split(const T* x, const T* filter, T* y, 
 #pragma unroll
       for (int j = 0; j < V; j++) total[j] += share.at[j];
     }
-    Pack<T, V> out;
+    Pack<float, V> values;
 #pragma unroll
     for (int j = 0; j < V; j++) {
       const float value = total[j] + widen(shift.at[j]) + widen(addends[i].at[j]);
-      out.at[j] = narrow<T>(relu ? ReLU(value) : value);
+      values.at[j] = relu ? ReLU(value) : value;
     }
-    store(y + at, out);
+    Raw<T, V> out = narrowed<T>(values);
+    write_raw<V>(y + at, out, !After::PRESENT || y);
+    after.run<T, V>(out, loaded[i], channels, at, true, nullptr);
   }
 }

@@ -4,7 +4,11 @@
 //
 // A chunk is eight channels of a pixel. In a thin image, of CHANNELS <= 4, it is two neighbouring
 // pixels, and positions lie a stride apart.
+//
+// A float is two PIECES of bfloat16, which hold more of it than TF32 would. Three of their four products count.
 
+constexpr int PIECES = sizeof(T) / 2, PRODUCTS = 2 * PIECES - 1;
+constexpr bool THIN = CHANNELS > 0;
 constexpr int TEAM = 128, COLUMNS = 64;  // the threads that share a product, and its channels
 
 struct Axis {
@@ -20,24 +24,53 @@ struct Tiling {
   I tiles, in, out;
 };
 
+// thread_number hides the number from the compiler, which would keep all that follows from it in registers from tile to tile.
+INLINE u32 thread_number() {
+  u32 number;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(number));
+  return number;
+}
+
 struct Place {
   u32 at;
   bool present;
 };
 
-// Pair is the chunk of a thin image or filter, as it comes from memory.
+typedef Raw<T, 8> Eight;
+
+// piece_of returns one of the chunks of eight elements.
+INLINE uint4 piece_of(const Eight& eight, int piece) {
+  if constexpr (PIECES == 1) return from_bits<uint4>(eight);
+  const Pack<float, 8> values = widened<T, 8>(eight);
+  Pack<u32, 4> pairs;
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    const float low = values.at[2 * i], high = values.at[2 * i + 1];
+    const u32 leading = __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x7632);
+    const Pack<float, 2> held = widen_pair<bf16>(leading);
+    pairs.at[i] = piece == 0 ? leading : narrow_pair<bf16>(low - held.at[0], high - held.at[1]);
+  }
+  return from_bits<uint4>(pairs);
+}
+
+// Pair is two pixels of a thin image or filter, as they come from memory.
 struct Pair {
-  u32 bits[2][4] = {};
+  Pack<u32, 8> bits = {};
 
   INLINE void read(const T* array, I pixel, bool has_left, bool has_right) {
 #pragma unroll
-    for (int i = 0; i < 2 * CHANNELS; i++)
-      if (i < CHANNELS ? has_left : has_right) bits[i / CHANNELS][i % CHANNELS] = ((const u16*)array + pixel * CHANNELS)[i];
+    for (int i = 0; i < 2 * CHANNELS; i++) {
+      const bool right = i >= CHANNELS;
+      if (right ? has_right : has_left) bits.at[right * (4 - CHANNELS) + i] = ((const Raw<T, 1>*)array + pixel * CHANNELS)[i];
+    }
   }
 
-  INLINE uint4 chunk() const {
-    const auto word = [&](int i) { return __byte_perm(bits[i / 2][i % 2 * 2], bits[i / 2][i % 2 * 2 + 1], 0x5410); };
-    return {word(0), word(1), word(2), word(3)};
+  INLINE Eight eight() const {
+    if constexpr (PIECES == 2) return from_bits<Eight>(bits);
+    Pack<u32, 4 * PIECES> pairs;
+#pragma unroll
+    for (int i = 0; i < 4; i++) pairs.at[i] = __byte_perm(bits.at[2 * i], bits.at[2 * i + 1], 0x5410);
+    return from_bits<Eight>(pairs);
   }
 };
 
@@ -83,20 +116,19 @@ struct Tile {
 
   INLINE View inputs(I channel) const {
     const I row = top * STRIDE_1 + g.rows.first, column = left * STRIDE_2 + g.columns.first;
-    return {image, row, column, g.rows.inputs, g.columns.inputs, CHANNELS > 0 ? 0 : channel, CHANNELS > 0 ? 1 : g.in};
+    return {image, row, column, g.rows.inputs, g.columns.inputs, THIN ? 0 : channel, THIN ? 1 : g.in};
   }
 };
 
 // Channels keeps what a loop computes for each, in shared memory. A thread needs the eight of one chunk.
 template <class Loop, int CHUNKS> struct Channels {
-  typedef typename Loop::Channel Eight[8];
   typename Loop::Channel all[8][CHUNKS];
 
   INLINE void set(const Loop& loop, int c, I first, I count, float sample = 0) {
     if (Loop::PRESENT && c < 8 * CHUNKS) all[c % 8][c / 8] = loop.channel(min(first + c, count - 1), sample);
   }
 
-  INLINE void get(Eight& eight) const {
+  INLINE void get(typename Loop::Channel (&eight)[8]) const {
 #pragma unroll
     for (int j = 0; j < 8 && Loop::PRESENT; j++) eight[j] = all[j][threadIdx.x % CHUNKS];
   }
