@@ -68,6 +68,7 @@ def torch_peer(*args):
 def row(name, ours, peer, our_memory, peer_memory):
     figures = {"volute_ms": ours["median_ms"], "peer_ms": peer["median_ms"], "speedup": peer["median_ms"] / ours["median_ms"],
                "volute_mib": our_memory, "peer_mib": peer_memory}
+    figures |= {key: ours[key] for key in ("gflop", "gb") if key in ours}
     return {"name": name} | {key: float(f"{value:.5g}") for key, value in figures.items()}
 
 
@@ -116,8 +117,9 @@ def on_gpu(args):
     names = args.names or RECURRENT + CONVOLUTIONAL + CELLS
     ours = []
     for name in names:
+        profiled = [] if name in SERVING else ["--trace", os.devnull]  # for a step's arithmetic and bytes
         for precision in precisions(name, args):
-            ours += run(args.volute, "bench", "--json", "--device", "cuda", "--precision", precision, name, needed=False)
+            ours += run(args.volute, "bench", "--json", *profiled, "--device", "cuda", "--precision", precision, name, needed=False)
     # PyTorch cannot capture new lengths, so its time for fixed ones stands for both.
     fixed = {name: name.removesuffix("-ragged") for name in names}
     peers = [peer for name in dict.fromkeys(fixed.values()) for peer in gpu_peers(name, args)]

@@ -10,6 +10,7 @@ the chart needs matplotlib.
 
 A table has a "setting", which names the hardware and versions, and "rows". One with a "peer" is a
 comparison, whose rows compare.py makes. Any other has "columns", and its rows are lists of text.
+A comparison with "limits", the card's "tflops" and "tb_s", also shows the share of each that a step reaches.
 "headline" picks the speed-ups that the README repeats.
 """
 import argparse
@@ -39,14 +40,23 @@ def mean_speedup(rows):
     return statistics.geometric_mean(row["speedup"] for row in rows)
 
 
-def comparison(peer, rows):
+def shares(row, limits):
+    """A gigaflop in a millisecond is a teraflop a second, and so with bytes."""
+    return [f"{row.get(amount, 0) / row['volute_ms'] / limits[limit]:.0%}" for amount, limit in (("gflop", "tflops"), ("gb", "tb_s"))]
+
+
+def comparison(peer, rows, limits=None):
     def milliseconds(time):
         return f"{time:.3g}" if time < 999.5 else f"{time:,.0f}"
 
     columns = ["", "Volute, ms", f"{peer}, ms", "Speed-up", "Volute, MiB", f"{peer}, MiB"]
     cells = [[f"`{r['name']}`", milliseconds(r["volute_ms"]), milliseconds(r["peer_ms"]), f"{r['speedup']:.2f}×",
               f"{r['volute_mib']:,.0f}", f"{r['peer_mib']:,.0f}"] for r in rows]
-    return markdown(columns, [*cells, ["Geometric mean", "", "", f"{mean_speedup(rows):.2f}×", "", ""]])
+    if limits:
+        columns += ["Of arithmetic", "Of bandwidth"]
+        cells = [line + shares(row, limits) for line, row in zip(cells, rows)]
+    mean = ["Geometric mean", "", "", f"{mean_speedup(rows):.2f}×"]
+    return markdown(columns, [*cells, mean + [""] * (len(columns) - len(mean))])
 
 
 def headline(results):
@@ -67,7 +77,7 @@ def blocks(results):
     texts = {"headline": headline(results)}
     for name, table in results["tables"].items():
         rows = table["rows"]
-        body = comparison(table["peer"], rows) if "peer" in table else markdown(table["columns"], rows)
+        body = comparison(table["peer"], rows, table.get("limits")) if "peer" in table else markdown(table["columns"], rows)
         texts[name] = f"{table['setting']}\n\n{body}"
     return texts
 

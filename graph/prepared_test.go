@@ -55,6 +55,7 @@ func TestAProfileListsEachKernelAndAssignsNothing(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, profile, 2)
 		assert.Regexp(t, `prepared_test.go:\d+ +MatMul\(float32\[2,2\], float32\[2,2\]\)`, profile.String())
+		assert.Equal(t, []float64{16, 48, 0, 32}, []float64{profile[0].Flops, profile[0].Bytes, profile[1].Flops, profile[1].Bytes})
 
 		var trace bytes.Buffer
 		var events []struct{ Name, Ph string }

@@ -46,6 +46,9 @@ type Timing struct {
 	Op, Kernel, Site string
 	Duration         time.Duration
 	Depth            int // how many loops it lies in
+	// Flops counts the multiplications and additions in the kernel's products, and Bytes the
+	// sizes of its operands and results.
+	Flops, Bytes float64
 }
 
 func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }

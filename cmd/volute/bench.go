@@ -95,7 +95,8 @@ func (f *benchFlags) workload(cmd *cobra.Command, dev *device.Device, w bench.Wo
 	if r, err = f.measure(cmd.Context(), dev, w.Name, session, began); err != nil {
 		return r, err
 	}
-	return r, f.showProfile(cmd, session.Profile)
+	err = f.showProfile(cmd, session.Profile, &r)
+	return r, err
 }
 
 // result is one row of the output.
@@ -110,6 +111,9 @@ type result struct {
 	// SteadyMiB what it holds while the steps run.
 	PeakMiB   float64 `json:"peak_mib"`
 	SteadyMiB float64 `json:"steady_mib"`
+	// GFLOP and GB total the arithmetic and the tensors of a step's kernels, if a profile was taken.
+	GFLOP float64 `json:"gflop,omitempty"`
+	GB    float64 `json:"gb,omitempty"`
 }
 
 // gpuBurst is how many steps are queued between two waits.
@@ -149,13 +153,18 @@ func (f *benchFlags) print(w io.Writer, r result, first bool) error {
 	return err
 }
 
-func (f *benchFlags) showProfile(cmd *cobra.Command, take func(context.Context) (graph.Profile, error)) error {
+// showProfile takes one if it is asked for, and adds its totals to a result.
+func (f *benchFlags) showProfile(cmd *cobra.Command, take func(context.Context) (graph.Profile, error), r *result) error {
 	if !f.profile && f.trace == "" {
 		return nil
 	}
 	profile, err := take(cmd.Context())
 	if err != nil {
 		return err
+	}
+	for _, t := range profile {
+		r.GFLOP += t.Flops / 1e9
+		r.GB += t.Bytes / 1e9
 	}
 	if f.profile {
 		cmd.PrintErr(profile)

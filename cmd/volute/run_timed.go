@@ -60,7 +60,8 @@ func (f *benchFlags) model(cmd *cobra.Command, args []string) (err error) {
 			return err
 		}
 		profile := func(ctx context.Context) (graph.Profile, error) { return session.Profile(ctx, inputs) }
-		return errors.Join(f.showProfile(cmd, profile), f.print(cmd.OutOrStdout(), r, true))
+		err = f.showProfile(cmd, profile, &r)
+		return errors.Join(err, f.print(cmd.OutOrStdout(), r, true))
 	})
 }
 

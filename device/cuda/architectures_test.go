@@ -50,8 +50,8 @@ func offeredKernels(t *testing.T, d *Device) []string {
 		switch name {
 		case "conv_thin", "conv_thin_filter_grad", "conv_split", "conv_resident":
 			return d.gpu.Major < 8
-		case "conv_twofold", "twofold_pack":
-			return d.gpu.Major != 9
+		case "conv_twofold", "twofold_pack", "conv_patch", "conv_patch_filter_grad":
+			return !hasWGMMA(d.gpu)
 		case "advance":
 			return d.cuda < cu.ConditionalsSince
 		default:
@@ -69,6 +69,8 @@ func smallCases(half ir.DType) []conformance.Case {
 		conformance.Ranging(half, []int{9001, 7}, 0),
 		thin.Forward(),
 		thin.FilterGrad(),
+		square(half, 1, 96, 1, 8, 3, 1).Forward(),
+		square(half, 1, 96, 1, 8, 3, 1).FilterGrad(),
 		squareDepthwise(half, 1, 4, 8, 3, 1).Forward(),
 		depthwiseOf(half, 1, 8, conformance.Window([]int{20}, []int{17}, 1, 0)).FilterGrad(),
 		square(ir.Float32, 1, 4, 64, 16, 1, 1).Forward(),

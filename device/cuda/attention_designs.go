@@ -90,7 +90,7 @@ func (d *Device) attentionCandidates(task driver.Task) []driver.Candidate {
 		rounded := plain
 		rounded.tf32 = true
 		designs = append(d.occupying(a, rounded), designs...)
-	case a.dtype.IsHalf() && d.gpu.Major == 9 && !a.isShort():
+	case a.dtype.IsHalf() && hasWGMMA(d.gpu) && !a.isShort():
 		designs = append(d.occupying(a, d.attentionDesign(a, true)), plain)
 	}
 	candidates := make([]driver.Candidate, len(designs))

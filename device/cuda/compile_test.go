@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/device/internal/plain"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/conformance"
@@ -89,7 +90,9 @@ func compilePlainKernels(t *testing.T, d *Device) {
 		conformance.Of(ir.Scatter{N: 9}, ir.TypeOf(ir.Bool, 2, 5, 3), ir.TypeOf(ir.Int64, 2, 5, 3)),
 		conformance.RowsAndColumns(half, 4001, 96), conformance.Ranging(ir.Int8, []int{2, 70001}, 1),
 		conformance.LookingUp(ir.Float64, huge, 64, 128, 64, true),
-		smallCTC(), jointCases()[10],
+		smallCTC(), jointCases()[10], jointCases()[20],
+		square(ir.Float32, 4, 96, 3, 8, 3, 1).Forward(), square(ir.Float32, 4, 96, 16, 8, 3, 1).FilterGrad(),
+		conformance.Joined(conformance.InputGradient, square(half, 4, 96, 8, 16, 3, 1).DataGrad(), conformance.SampledMoments, true),
 		conformance.Joined(conformance.Exciting, square(half, 3, 112, 32, 16, 1, 1).Forward(), conformance.SampledMoments, true),
 		conformance.Joined(conformance.InputGradient, square(half, 3, 112, 32, 16, 1, 1).DataGrad(), conformance.GradientSums, true),
 	})
@@ -128,6 +131,13 @@ func compileRNNKernels(t *testing.T, d *Device) {
 	for _, s := range task.padded().Sweeps().All {
 		generalKernel(b, s, task.batch, true)
 		generalKernel(b, s, task.batch, false)
+	}
+	wide, err := newRNNTask(wideStacks()[0].Case().Task)
+	require.NoError(t, err)
+	for _, s := range wide.padded().Sweeps().All {
+		k, ok := rnn.NewWide(s, wide.batch, d.chip())
+		require.True(t, ok)
+		wideSweep(b, k)
 	}
 	b.vectorGradients(task.padded())
 	b.copier()

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/internal/ir"
@@ -100,7 +101,14 @@ func TestPatchesMatchTheReference(t *testing.T) {
 	}
 	d.gpu.SMs = fewSMs
 	for i, c := range append(patchCases(), patchJoints()...) {
-		t.Run(fmt.Sprint(i), func(t *testing.T) { checkAll(t, d, patchesOf(d, c), c) })
+		t.Run(fmt.Sprint(i), func(t *testing.T) {
+			candidates := patchesOf(d, c)
+			require.NotEmpty(t, candidates)
+			if _, joint := c.Task[0].Op.(ir.Joint); !joint { // which must have an exact one
+				candidates = append(candidates, d.directCandidate(convolutionOf(c.Task[0])))
+			}
+			checkAll(t, d, candidates, c)
+		})
 	}
 }
 

@@ -49,11 +49,11 @@ func (t twofoldTiling) stageBytes() int {
 func (d *Device) suitsTwofold(c convolution) bool {
 	// In a shorter sum they would round much more than plain float32 does.
 	const fewestTerms = 64
-	const hopper, maxStride = 9, 4
+	const maxStride = 4
 	terms := [...]int{cudnn.Forward: c.Taps() * c.In, cudnn.DataGrad: c.Taps() * c.Out, cudnn.FilterGrad: c.y.Shape.Size() / c.Out}
 	wide, _ := c.widened()
 	switch {
-	case d.gpu.Major != hopper, c.DType != ir.Float32, c.Groups != 1, slices.Max(c.Stride[:]) > maxStride:
+	case !hasWGMMA(d.gpu), c.DType != ir.Float32, c.Groups != 1, slices.Max(c.Stride[:]) > maxStride:
 		return false
 	case c.In < fewestChannels && !c.joinsTaps(), c.Out < fewestChannels, terms[c.Direction] < fewestTerms:
 		return false

@@ -21,16 +21,18 @@ import (
 )
 
 // onJoiningDevice runs f on a fake GPU whose kernels all take the same time, so that every joint wins.
-func onJoiningDevice(t *testing.T, f func(t *testing.T, d *device.Device)) {
+func onJoiningDevice(t *testing.T, joins func(ir.Joint) bool, f func(t *testing.T, d *device.Device)) {
 	t.Setenv("VOLUTE_CACHE", t.TempDir())
 	synctest.Test(t, func(t *testing.T) {
 		fake := fakedevice.New(fakedevice.Spec{Name: "reference", Workspace: 100, Time: 50 * time.Millisecond})
 		fake.Queued = true
-		fake.Joins = true
+		fake.Joins = joins
 		f(t, (*device.Device)(devices.Share(fake, nil)))
 		assert.NoError(t, fake.Close())
 	})
 }
+
+func everyJoint(ir.Joint) bool { return true }
 
 // joints counts a program's by the ends of their names.
 func joints(t *testing.T, s engine.Summary, counts map[string]int) {
@@ -45,7 +47,7 @@ func joints(t *testing.T, s engine.Summary, counts map[string]int) {
 func TestRandomGraphsWithJoints(t *testing.T) {
 	counts := map[string]int{}
 	eachSeed(t, *graphs/2, generator{dtype: ir.Float32, smooth: true}, func(t *testing.T, g *generator) {
-		onJoiningDevice(t, func(t *testing.T, d *device.Device) {
+		onJoiningDevice(t, everyJoint, func(t *testing.T, d *device.Device) {
 			// Most are too small to be measured, so the joints are forced.
 			tuning := autotune.Config{Force: []string{"reference+" + oneOf(g, "before", "after", "both")}}
 			joints(t, checkConfigured(t, d, engine.Config{Tuning: tuning}, g, g.program(true), 1e-4), counts)
@@ -79,7 +81,7 @@ func TestBatchNormJoinsItsConvolutions(t *testing.T) {
 		return summary, counts
 	}
 	t.Run("queued", func(t *testing.T) {
-		onJoiningDevice(t, func(t *testing.T, d *device.Device) {
+		onJoiningDevice(t, everyJoint, func(t *testing.T, d *device.Device) {
 			apart, none := check(t, d, autotune.Config{Mode: autotune.Off}, 2, 24, 4, 8)
 			assert.Empty(t, none)
 			joined, counts := check(t, d, autotune.Config{Budget: time.Hour}, 2, 24, 4, 8)
@@ -95,4 +97,24 @@ func TestBatchNormJoinsItsConvolutions(t *testing.T) {
 		_, counts := check(t, testdevice.Open(t, "cuda"), autotune.Config{Force: forced}, 8, 35, 24, 88)
 		assert.GreaterOrEqual(t, counts["after"], 2)
 	})
+}
+
+// The input's gradient comes first and reads the loop's result, so the filter's must move ahead of it.
+func TestAFiltersGradientRunsTheLoopBeforeBoth(t *testing.T) {
+	check := func(t *testing.T, d *device.Device, forced string, batch, size, channels int) {
+		g := &generator{Rand: rand.New(rand.NewPCG(2, 0)), dtype: ir.Float32}
+		c := ir.Convolution{Window: conformance.Window([]int{size, size}, []int{3, 3}, 1, 1), Groups: channels}
+		x := g.input(batch, size, size, channels)
+		dy := compose.SiLU(g.input(batch, size, size, channels))
+		dx := ir.Apply(ir.ConvDataGrad{Convolution: c}, dy, g.input(channels, 3, 3, 1))[0]
+		program := ir.Graph{Outputs: []*ir.Value{dx, ir.Apply(ir.ConvFilterGrad{Convolution: c}, x, dy)[0]}}
+		counts := map[string]int{}
+		joints(t, checkConfigured(t, d, engine.Config{Tuning: autotune.Config{Force: []string{forced}}}, g, program, 1e-4), counts)
+		assert.Equal(t, map[string]int{"before": 1}, counts)
+	}
+	t.Run("queued", func(t *testing.T) {
+		ofFilterGrad := func(op ir.Joint) bool { return op.Fed() == 1 }
+		onJoiningDevice(t, ofFilterGrad, func(t *testing.T, d *device.Device) { check(t, d, "reference+before", 2, 9, 4) })
+	})
+	t.Run("cuda", func(t *testing.T) { check(t, testdevice.Open(t, "cuda"), "depthwise/large+before", 6, 35, 40) })
 }

@@ -19,6 +19,7 @@ type Timing struct {
 	Op, Kernel, Site string
 	Duration         time.Duration
 	Depth            int
+	Flops, Bytes     float64
 }
 
 const (
@@ -168,17 +169,28 @@ func (p *Program) timings(probes []*probe, depth int, times float64) (timings []
 		t := p.label(probe.Step)
 		t.Duration = time.Duration(times * (probe.median() - iterations*iteration))
 		t.Depth = depth
+		t.Flops *= times
+		t.Bytes *= times
 		timings = append(timings, t)
 		timings = append(timings, p.timings(probe.body, depth+1, times*iterations)...)
 	}
 	return timings
 }
 
-// label returns a step's timing without its duration.
+// label returns the timing of one run of a step, without its duration.
 func (p *Program) label(s lower.Step) Timing {
 	if s.Loop == nil {
 		task := p.schedule.Tasks[s.Task]
-		return Timing{Op: describe(task.Calls[s.Call]), Kernel: p.choices[s.Task].Winner, Site: task.Site}
+		call := task.Calls[s.Call]
+		t := Timing{Op: describe(call), Kernel: p.choices[s.Task].Winner, Site: task.Site, Flops: ir.Flops(call.Op, call.In, call.Out)}
+		for _, ref := range slices.Concat(s.In, s.Out) {
+			if ref.Type.DType == ir.Opaque {
+				t.Bytes += float64(p.plans[s.Task].Reserve)
+			} else if ref.Buffer != nil {
+				t.Bytes += float64(ref.Type.Bytes())
+			}
+		}
+		return t
 	}
 	t := Timing{Kernel: "loop", Site: s.Loop.Site}
 	switch kernels := len(s.Loop.Body); {

@@ -21,8 +21,8 @@ type Device struct {
 	Queued      bool // as a GPU, but only as reported: Run still does the work itself
 	// Hollow runs no kernel and yields zeros, which leaves the host's own work to be timed.
 	Hollow bool
-	// Joins says that it takes every [ir.Joint].
-	Joins bool
+	// Joins, unless nil, says which joints it takes.
+	Joins func(ir.Joint) bool
 	// Memory, if not 0, is the most bytes that may be allocated at once.
 	Memory int64
 
@@ -67,8 +67,8 @@ func (d *Device) Info() driver.Info {
 
 // Supports implements driver.Device. The reference takes all the steps of a scan.
 func (d *Device) Supports(call driver.Call) bool {
-	if _, ok := call.Op.(ir.Joint); ok {
-		return d.Joins
+	if op, ok := call.Op.(ir.Joint); ok {
+		return d.Joins != nil && d.Joins(op)
 	}
 	scan, _ := call.Op.(ir.FusedScan)
 	return !scan.Scan.Stops
