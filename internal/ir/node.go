@@ -169,32 +169,32 @@ func sorted(given, roots []*Value, only Reach) []*Node {
 			seen.Set(v.Node.Out[0], true)
 		}
 	}
-	// visit is a node with operands that are yet to be looked at.
+	// visit is a node with the first operand that is yet to be looked at.
 	type visit struct {
 		node *Node
-		left []*Value
+		next int
 	}
 	const usualDepth = 16
 	order := make([]*Node, 0, usualDepth)
-	stack := append(make([]visit, 0, usualDepth), visit{left: roots})
+	stack := append(make([]visit, 0, usualDepth), visit{node: &Node{In: roots}})
 	for {
 		top := &stack[len(stack)-1]
-		if len(top.left) == 0 {
-			if top.node == nil {
+		if top.next == len(top.node.In) {
+			if len(stack) == 1 {
 				return order
 			}
 			order = append(doubled(order), top.node)
 			stack = stack[:len(stack)-1]
 			continue
 		}
-		v := top.left[0]
-		top.left = top.left[1:]
+		v := top.node.In[top.next]
+		top.next++
 		if v == nil || only != 0 && v.Node.reach&only == 0 {
 			continue
 		}
 		if met := seen.At(v.Node.Out[0]); !*met {
 			*met = true
-			stack = append(doubled(stack), visit{node: v.Node, left: v.Node.In})
+			stack = append(doubled(stack), visit{node: v.Node})
 		}
 	}
 }

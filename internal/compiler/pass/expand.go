@@ -83,13 +83,16 @@ func (e *expander) node(n *ir.Node, in []*ir.Value) []*ir.Value {
 	if _, heavy := n.Op.(ir.Narrower); !heavy {
 		return nil
 	}
-	op := e.savingOnlyWhatIsUsed(n)
+	op, changed := e.savingOnlyWhatIsUsed(n)
 	// A gradient goes the way of its forward op, and shares that one's work.
 	if forward := e.forms[reserveSource(n)]; forward != nil {
 		return forward.Adjoint(op.(ir.Adjoint), in)
 	}
 	if kernel, ok := op.(ir.Kernel); ok {
 		if e.options.supports(kernel, in) {
+			if !changed { // a new node would have all that follows it made anew
+				return nil
+			}
 			return ir.Apply(op, in...)
 		}
 		if wide := compose.Widened(in); e.options.supports(kernel, wide) {
@@ -106,17 +109,17 @@ func (e *expander) node(n *ir.Node, in []*ir.Value) []*ir.Value {
 }
 
 // savingOnlyWhatIsUsed returns n's op, without its saved results if nothing reads them.
-func (e *expander) savingOnlyWhatIsUsed(n *ir.Node) ir.Op {
+func (e *expander) savingOnlyWhatIsUsed(n *ir.Node) (op ir.Op, changed bool) {
 	saver, ok := n.Op.(ir.Saver)
 	if !ok {
-		return n.Op
+		return n.Op, false
 	}
 	bare := saver.Saving(false)
 	saved := n.Out[len(ir.Apply(bare, n.In...)):]
 	if slices.ContainsFunc(saved, func(v *ir.Value) bool { return e.uses.Get(v) > 0 }) {
-		return saver
+		return saver, false
 	}
-	return bare
+	return bare, true
 }
 
 // reserveSource returns the node whose reserve n reads, or nil.
