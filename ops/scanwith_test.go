@@ -232,8 +232,12 @@ func checkLengthsFuse(t *testing.T, d *device.Device) {
 		report, err := prepared.Report()
 		prepared.Close()
 		require.NoError(t, err)
-		assert.Empty(t, report.Unfused)
-		assert.Equal(t, 2, strings.Count(report.String(), "FusedScan[5 steps, 4 rows, 1 product"), report)
+		fused, unfused := 2, 0 // the scan and its gradient
+		if testdevice.IsBeforeAmpere(d) {
+			fused, unfused = 0, 2
+		}
+		assert.Len(t, report.Unfused, unfused)
+		assert.Equal(t, fused, strings.Count(report.String(), "FusedScan[5 steps, 4 rows, 1 product"), report)
 	}
 }
 
@@ -269,6 +273,8 @@ func checkStopsFuse(t *testing.T, d *device.Device) {
 				square := floats(width, width)
 				in := modeltest.Draw("in", floats(6, c.batch, width), floats(c.batch, width), square, square, c.counts, c.lengths)
 				want := modeltest.Exact(t, model, in...)
+				fits := width == 3 || testdevice.IsCPU(d) || testdevice.HasClusters(d)
+				fuses := fits && !testdevice.IsBeforeAmpere(d)
 				for _, tuning := range []autotune.Config{untuned.Tuning, {CacheDir: t.TempDir()}} {
 					f := modeltest.Compile(t, d, model, graph.Config{Tuning: tuning})
 					modeltest.Agree(t, modeltest.Call(t, f, in...), want, 1e-4, "fused")
@@ -277,7 +283,7 @@ func checkStopsFuse(t *testing.T, d *device.Device) {
 					report, err := prepared.Report()
 					prepared.Close()
 					require.NoError(t, err)
-					assert.Contains(t, report.String(), ", stops]")
+					assert.Equal(t, fuses, strings.Contains(report.String(), ", stops]"), report)
 					assert.NotContains(t, report.String(), "faulty")
 				}
 			})

@@ -258,6 +258,5 @@ KERNEL __launch_bounds__(THREADS, 1) conv_patch(const T* x, const T* filter, T* 
     __syncthreads();
     totals.share(threadIdx.x / OUT_LANES, threadIdx.x % OUT_LANES * 8, 8 * OUT_LANES);
     totals.collect(partial, THREADS / OUT_LANES, 8 * OUT_LANES, part, first_out, g.out);
-    __syncthreads();  // racecheck misjudges the stores of warps that end at once
   }
 }

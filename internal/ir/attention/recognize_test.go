@@ -151,9 +151,13 @@ func TestWrittenAttentionKeepsItsResults(t *testing.T) {
 }
 
 func TestWrittenAttentionOnTheGPU(t *testing.T) {
+	kernels := 1
+	if testdevice.IsBeforeAmpere(testdevice.Open(t, "cuda")) {
+		kernels = 0
+	}
 	for _, name := range []string{"masked", "true hides", "dropouts around", "grouped"} {
 		t.Run(name, func(t *testing.T) {
-			assert.Equal(t, 1, agreesOn(t, "cuda", false, func(x operands) []node {
+			assert.Equal(t, kernels, agreesOn(t, "cuda", false, func(x operands) []node {
 				return withGradients(recognized[name](x), x.query, x.key, x.value, x.bias)
 			}))
 		})

@@ -4,6 +4,8 @@ package testdevice
 import (
 	"cmp"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -56,6 +58,15 @@ func IsCPU(d *device.Device) bool { return d.Info().Name == "cpu" }
 
 // IsOpenCL reports whether d is one of OpenCL's devices.
 func IsOpenCL(d *device.Device) bool { return strings.HasPrefix(d.Info().Name, "opencl") }
+
+// IsBeforeAmpere reports whether d is an NVIDIA card of a compute capability under 8.0. It runs
+// attention, and a scan's step that has products, in their composed forms.
+func IsBeforeAmpere(d *device.Device) bool {
+	return slices.ContainsFunc(d.Info().Details, regexp.MustCompile(`^compute capability [67]\.`).MatchString)
+}
+
+// HasClusters reports whether d is a GPU whose blocks can share work in clusters.
+func HasClusters(d *device.Device) bool { return (*devices.Shared)(d).Driver().Info().Cluster > 0 }
 
 // Plain opens a device as [Open] does, but with only the kernels that every device
 // must have. All other ops run on it in their composed forms.
