@@ -61,6 +61,7 @@ func offeredKernels(t *testing.T, d *Device) []string {
 }
 
 func smallCases(half ir.DType) []conformance.Case {
+	const joinable = 184 // the side of an image of 8 channels that reaches minJoined
 	l := conformance.NewLoop(50, 3)
 	l.Reduce(ir.Max, ir.Float32, l.Cast(ir.BFloat16, l.Input(ir.Float16)), 0)
 	thin := square(half, 1, 9, 3, 16, 1, 1)
@@ -75,8 +76,8 @@ func smallCases(half ir.DType) []conformance.Case {
 		depthwiseOf(half, 1, 8, conformance.Window([]int{20}, []int{17}, 1, 0)).FilterGrad(),
 		square(ir.Float32, 1, 4, 64, 16, 1, 1).Forward(),
 		square(half, 1, 4, 256, 32, 1, 1).Forward(),
-		conformance.Joined(conformance.Rectifying, square(half, 1, 112, 8, 8, 1, 1).Forward(), conformance.SampledMoments, true),
-		conformance.Joined(conformance.Rectifying, squareDepthwise(half, 1, 4, 8, 3, 1).Forward(), conformance.SampledMoments, true),
+		conformance.Joined(conformance.Rectifying, square(half, 1, joinable, 8, 8, 1, 1).Forward(), conformance.SampledMoments, true),
+		conformance.Joined(conformance.Rectifying, squareDepthwise(half, 1, joinable, 8, 3, 1).Forward(), conformance.SampledMoments, true),
 		matmulCase(ir.Float32, 8, 8, 8, ir.MatMul{}, false, false),
 		embeddingGrad(ir.Float32, 256, 9, 8),
 		conformance.Of(ir.Pool{Pooling: ir.Pooling{Window: thin.Window, Fn: ir.Max}}, ir.TypeOf(half, 1, 9, 9, 8)),

@@ -90,7 +90,9 @@ func compilePlainKernels(t *testing.T, d *Device) {
 		conformance.Of(ir.Scatter{N: 9}, ir.TypeOf(ir.Bool, 2, 5, 3), ir.TypeOf(ir.Int64, 2, 5, 3)),
 		conformance.RowsAndColumns(half, 4001, 96), conformance.Ranging(ir.Int8, []int{2, 70001}, 1),
 		conformance.LookingUp(ir.Float64, huge, 64, 128, 64, true),
-		smallCTC(), jointCases()[10], jointCases()[20],
+		smallCTC(),
+		conformance.Joined(conformance.Rectifying, squareDepthwise(half, 3, 56, 152, 3, 1).Forward(), conformance.SampledMoments, true),
+		conformance.Joined(conformance.InputGradient, squareDepthwise(half, 3, 56, 152, 3, 1).FilterGrad(), nil, true),
 		square(ir.Float32, 4, 96, 3, 8, 3, 1).Forward(), square(ir.Float32, 4, 96, 16, 8, 3, 1).FilterGrad(),
 		conformance.Joined(conformance.InputGradient, square(half, 4, 96, 8, 16, 3, 1).DataGrad(), conformance.SampledMoments, true),
 		conformance.Joined(conformance.Exciting, square(half, 3, 112, 32, 16, 1, 1).Forward(), conformance.SampledMoments, true),
@@ -104,6 +106,9 @@ func buildOwn(t *testing.T, d *Device, cases []conformance.Case) {
 	for _, c := range cases {
 		candidates, err := d.Candidates(c.Task)
 		require.NoError(t, err)
+		if _, joint := c.Task[0].Op.(ir.Joint); joint && d.gpu.Major >= 8 {
+			assert.NotEmpty(t, candidates, "%v compiles nothing", c)
+		}
 		for _, candidate := range candidates {
 			if !strings.HasPrefix(candidate.Name, "cublas") {
 				_, err := candidate.Build()

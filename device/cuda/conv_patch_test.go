@@ -19,14 +19,23 @@ func convOver(d ir.DType, w ir.Window, batch, in, out int) conformance.Conv {
 	return conformance.Conv{Convolution: ir.Convolution{Window: w}, DType: d, Batch: batch, In: in, Out: out}
 }
 
+func causalWindow(steps int) ir.Window {
+	w := conformance.Window([]int{steps}, []int{3}, 1, 0)
+	w.Dilation[0] = 9
+	w.Before[0] = 18
+	return w
+}
+
+func unevenWindow(height, width int) ir.Window {
+	w := conformance.Window([]int{height, width}, []int{2, 3}, 1, 2)
+	w.Dilation = [3]int{2, 1}
+	w.After = [3]int{0, 3}
+	return w
+}
+
 // patchCases have sizes that fill no tile, product or group of channels.
 func patchCases() (cases []conformance.Case) {
-	causal := conformance.Window([]int{1203}, []int{3}, 1, 0)
-	causal.Dilation[0] = 9
-	causal.Before[0] = 18
-	uneven := conformance.Window([]int{27, 32}, []int{2, 3}, 1, 2)
-	uneven.Dilation = [3]int{2, 1}
-	uneven.After = [3]int{0, 3}
+	causal, uneven := causalWindow(1203), unevenWindow(27, 32)
 	for _, c := range []conformance.Conv{
 		square(ir.BFloat16, 3, 37, 64, 64, 3, 1),
 		withEpilogue(square(ir.Float16, 2, 23, 40, 56, 3, 1), true),

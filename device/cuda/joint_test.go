@@ -14,12 +14,7 @@ import (
 
 // residentCases have sizes that fill no tile, step or group of channels.
 func residentCases() (cases []conformance.Case) {
-	causal := conformance.Window([]int{203}, []int{3}, 1, 0)
-	causal.Dilation[0] = 9
-	causal.Before[0] = 18
-	uneven := conformance.Window([]int{17, 22}, []int{2, 3}, 1, 2)
-	uneven.Dilation = [3]int{2, 1}
-	uneven.After = [3]int{0, 3}
+	causal, uneven := causalWindow(203), unevenWindow(17, 22)
 	for _, c := range []conformance.Conv{
 		square(ir.BFloat16, 3, 19, 24, 152, 1, 1),
 		withEpilogue(square(ir.Float16, 2, 23, 136, 40, 1, 1), true),

@@ -136,10 +136,10 @@ func (w *guestWriter) writeStore(i int, s ir.Store) {
 func (w *guestWriter) declare(of reach, loaded func(r int) string) {
 	for _, r := range w.registers(of) {
 		var value string
-		switch in := w.Body[r]; {
-		case in.Fn == ir.Load:
+		switch w.Body[r].Fn {
+		case ir.Load:
 			value = loaded(r)
-		case in.Fn == ir.Const:
+		case ir.Const:
 			value = w.constant(r, w.cuda, &w.arguments)
 		default:
 			value = cmp.Or(w.asBound(r), apply(w.cuda, w.Body, r, Register))
