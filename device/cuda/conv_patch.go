@@ -287,7 +287,7 @@ func (t patched) teamChunks() int {
 func (t patched) sharedBytes() int {
 	chunks := t.rows.taps*t.columns.taps*t.storedPlanes()*wgmmaRows + t.crew().teams*t.teamChunks()
 	bytes := chunks*chunkBytes + channelsBytes(t.guests.Before, t.inLanes()) + channelsBytes(t.guests.After, t.outLanes())
-	return max(bytes, t.crew().teams*warpgroupThreads*chunkElements*len(t.guests.After.Sums())*ir.Float32.Size())
+	return max(bytes, t.crew().teams*warpgroupThreads/warp*t.outLanes()*chunkElements*len(t.guests.After.Sums())*ir.Float32.Size())
 }
 
 // batch is the rows of chunks that a thread takes at once, and those in each row.

@@ -8,6 +8,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/device/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -47,7 +48,10 @@ func (c convolution) isPointwise() bool {
 }
 
 func (d *Device) suitsResident(c convolution) bool {
-	if c.guests.Before != nil && !c.isPointwise() {
+	if (c.guests.Before != nil || c.guests.hasTwin()) && !c.isPointwise() {
+		return false
+	}
+	if c.guests.hasTwin() && c.guests.After.IsSampled() {
 		return false
 	}
 	return d.suitsTensorCores(c) && c.In%8 == 0 && c.Out%8 == 0 && c.Direction != cudnn.FilterGrad && !c.spreads()
@@ -106,6 +110,15 @@ func (c convolution) fittingShapes(gpu cu.GPU) []residentShape {
 	if before > tensor || after > 2*tensor {
 		shapes = append(shapes, residentShape{chunks: 1, vector: 8, tiles: 1, deep: wide.deep, threads: 512})
 	}
+	if c.guests.hasTwin() {
+		// Fewer warps have more registers, and fewer copies of the filter's gradient.
+		tall := residentShape{chunks: 1, tiles: 4, deep: wide.deep, threads: 256}
+		widest.threads = tall.threads
+		shapes = []residentShape{wide, narrow.withVector(4), narrow.withVector(2), widest}
+		if narrow.tiles != tall.tiles {
+			shapes = append(shapes, tall.withVector(4), tall.withVector(2))
+		}
+	}
 	return slices.DeleteFunc(shapes, func(s residentShape) bool { return resident{c, s}.sharedBytes() > gpu.MaxShared })
 }
 
@@ -137,7 +150,32 @@ func (t resident) sharedBytes() int {
 	floats := ir.Float32.Size()
 	bytes := t.steps()*residentStep*t.columns()*t.DType.Size() + 2*t.columns()*floats
 	bytes += t.columns()*t.guests.After.ChannelBytes() + t.steps()*residentStep*t.guests.Before.ChannelBytes()
-	return max(bytes, t.threads/warp*len(t.guests.After.Sums())*t.columns()*floats)
+	bytes = max(bytes, t.threads/warp*len(t.guests.After.Sums())*t.columns()*floats)
+	return roundUp(bytes, chunkBytes) + t.twinBytes()
+}
+
+// twinLanes returns those of four neighbours that have a share of the filter's gradient.
+func (t resident) twinLanes() int { return min(ceilDiv(t.In, 2*t.vector), 4) }
+
+// twinBytes returns the room for all warps' sums of that gradient, which end the shared memory.
+func (t resident) twinBytes() int {
+	if !t.guests.hasTwin() {
+		return 0
+	}
+	columns := t.chunks * 2 * t.twinLanes() * t.vector
+	return t.threads / warp * roundUp(t.Out, residentStep) * columns * ir.Float32.Size()
+}
+
+// twinArgument returns the kernel's Twin, if it has so many parts.
+func (t resident) twinArgument(m operands, parts int) []byte {
+	var x cu.Ptr
+	if t.guests.hasTwin() {
+		x = ir.Divide(t.guests.joint, m.in, m.out).Twin.In[0]
+	}
+	after, _ := t.partials(parts)
+	partial := m.workspace.Add(aligned(after.Bytes()))
+	return slices.Concat(csource.Number(ir.Int64, int(x)), csource.Number(ir.Int64, int(partial)),
+		narrowIndex.Numbers((t.sharedBytes()-t.twinBytes())/chunkBytes, t.twinLanes()))
 }
 
 // axis returns the kernel's Axis.
@@ -160,7 +198,7 @@ func (b *builder) residentConv(t resident) *kernel {
 	groups := ceilDiv(out, t.columns())
 	warps := t.threads / warp
 	parts := min(max(b.gpu.SMs/groups, 1), tiles)
-	if len(t.guests.After.Sums()) > 0 {
+	if len(t.guests.After.Sums()) > 0 || t.guests.hasTwin() {
 		parts *= ceilDiv(ceilDiv(tiles, parts*warps)*2*t.tiles, maxTerms)
 	}
 	run := 1
@@ -172,7 +210,7 @@ func (b *builder) residentConv(t resident) *kernel {
 		narrowIndex.Numbers(parts, tiles, pixels, in, out, t.Taps(), t.steps()))
 	f := b.function(t.hostSource("conv_resident", map[string]any{
 		"T": t.DType, "I": narrowIndex.I, "THREADS": t.threads,
-		"CHUNKS": t.chunks, "V": t.vector, "TILES": t.tiles, "DEEP": t.deep,
+		"CHUNKS": t.chunks, "V": t.vector, "TILES": t.tiles, "DEEP": t.deep, "TWIN": t.guests.hasTwin(),
 		"POINTWISE": t.isPointwise(), "TURNED": t.Direction == cudnn.DataGrad, "FINISH": t.epilogue() != epilogue{},
 	}, "mma.cuh", "conv_resident.cu"))
 	return b.hosting(t.convolution, parts, &kernel{record: func(s *stream, m operands) error {
@@ -180,6 +218,6 @@ func (b *builder) residentConv(t resident) *kernel {
 		constant := s.isConstant(at.Filter, t.filter.Bytes())
 		before, after := t.guests.arguments(m)
 		return s.start(f, grid{groups * parts, t.threads, t.sharedBytes()},
-			m.in[0], at.Filter, m.out[0], at.Bias, at.Residual, t.ReLU, geometry, constant, before, after, m.workspace)
+			m.in[0], at.Filter, m.out[0], at.Bias, at.Residual, t.ReLU, geometry, constant, before, after, m.workspace, t.twinArgument(m, parts))
 	}})
 }

@@ -9,17 +9,18 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// guests are the loops that a convolution runs on its way. The zero value has none.
+// guests are what a convolution runs on its way. The zero value has none.
 type guests struct {
 	fusion.Guests
 	joint ir.Joint
 }
 
 // The fewest bytes that a kernel reads and writes if its joints are worth a measurement. The split
-// kernel is for small tensors, and spares them a launch.
+// kernel is for small tensors, and spares them a launch. A twin gains only on those that the cache cannot keep.
 const (
 	minJoined      = 1 << 20
 	minJoinedSplit = 1 << 16
+	minTwinned     = 1 << 24
 )
 
 // maxJoinedTaps is the largest depthwise filter that leaves a thread registers for a loop.
@@ -31,19 +32,21 @@ const maxTerms = 1024
 // jointCandidates lists our convolutions' kernels that can run a joint.
 func (d *Device) jointCandidates(op ir.Joint) []driver.Candidate {
 	bytes := op.Core.In[op.Fed()].Bytes() + op.Core.Out[0].Bytes()
-	if bytes < minJoinedSplit {
+	if bytes < minJoinedSplit || op.Twin.Present() && bytes < minTwinned {
 		return nil
 	}
 	c, ok := hostOf(op)
-	if !ok {
-		return nil
-	}
-	candidates := d.splitCandidates(c)
-	if bytes >= minJoined {
-		candidates = slices.Concat(d.patchCandidates(c), d.residentCandidates(c, c.residentShapes), candidates)
-	}
-	if bytes >= minJoined && c.suitsDepthwise() && c.Taps() <= maxJoinedTaps {
+	var candidates []driver.Candidate
+	switch {
+	case !ok:
+	case op.Twin.Present():
+		candidates = d.residentCandidates(c, c.residentShapes)
+	case bytes < minJoined:
+		candidates = d.splitCandidates(c)
+	case c.suitsDepthwise() && c.Taps() <= maxJoinedTaps:
 		candidates = d.depthwiseCandidates(c, c.depthwiseShapes(d.gpu))
+	default:
+		candidates = slices.Concat(d.patchCandidates(c), d.residentCandidates(c, c.residentShapes), d.splitCandidates(c))
 	}
 	for i := range candidates {
 		candidates[i].Name += op.Suffix()
@@ -51,14 +54,22 @@ func (d *Device) jointCandidates(op ir.Joint) []driver.Candidate {
 	return candidates
 }
 
-// hostOf returns a joint's core with its loops.
+// hostOf returns a joint's core with its guests.
 func hostOf(op ir.Joint) (convolution, bool) {
 	c, ok := coreOf(op)
-	if ok {
-		c.guests.joint = op
-		c.guests.Guests, ok = fusion.GuestsOf(op)
+	if !ok || op.Twin.Present() && !areBothGradients(op) {
+		return c, false
 	}
+	c.guests.joint = op
+	c.guests.Guests, ok = fusion.GuestsOf(op)
 	return c, ok
+}
+
+// areBothGradients reports whether a joint's core and twin are the gradients of one convolution's input and filter.
+func areBothGradients(op ir.Joint) bool {
+	input, ofInput := op.Core.Op.(ir.ConvDataGrad)
+	filter, ofFilter := op.Twin.Op.(ir.ConvFilterGrad)
+	return ofInput && ofFilter && input.Convolution == filter.Convolution && op.Shared == 1 && op.Twin.In[0].Equal(op.Core.Out[0])
 }
 
 // coreOf returns a joint's core as a convolution, or as one of its gradients.
@@ -84,9 +95,11 @@ func (c convolution) hostSource(entry string, defines map[string]any, files ...s
 
 // arguments returns the values of those structs.
 func (g guests) arguments(m operands) (before, after []byte) {
-	_, first, second := ir.Divide(g.joint, m.in, m.out)
-	return g.Before.Argument(addresses(first.In, first.Out)), g.After.Argument(addresses(second.In, second.Out))
+	at := ir.Divide(g.joint, m.in, m.out)
+	return g.Before.Argument(addresses(at.Before.In, at.Before.Out)), g.After.Argument(addresses(at.After.In, at.After.Out))
 }
+
+func (g guests) hasTwin() bool { return g.joint.Twin.Present() }
 
 func addresses(lists ...[]cu.Ptr) (all []uint64) {
 	for _, p := range slices.Concat(lists...) {
@@ -95,15 +108,51 @@ func addresses(lists ...[]cu.Ptr) (all []uint64) {
 	return all
 }
 
-// hosting completes a kernel that leaves so many parts of its guest's sums in the workspace.
+// partials returns what a kernel leaves in the workspace if it makes its guests' sums in so many
+// parts: those of the loop after it, and then those of its twin.
+func (c convolution) partials(parts int) (after, twin ir.Type) {
+	_, channels := c.widths()
+	after = ir.TypeOf(ir.Float32, parts, len(c.guests.After.Sums()), channels)
+	twin = ir.TypeOf(ir.Float32, parts, 0)
+	if c.guests.hasTwin() {
+		twin.Shape[1] = c.filter.Shape.Size()
+	}
+	return after, twin
+}
+
+// hosting completes such a kernel.
 func (b *builder) hosting(c convolution, parts int, host *kernel) *kernel {
-	g := c.guests
-	sums := g.After.Sums()
-	if len(sums) == 0 {
+	op := c.guests.joint
+	after, twin := c.partials(parts)
+	totals := ir.Fused{Out: slices.Concat(op.After.Out, op.Twin.Out)}
+	if sums := c.guests.After.Sums(); len(sums) > 0 {
+		totals.Loops = append(totals.Loops, channelTotals(sums, after))
+	}
+	if c.guests.hasTwin() {
+		totals.Loops = append(totals.Loops, rowTotal(twin, 1, len(op.After.Out)))
+	}
+	if len(totals.Loops) == 0 {
 		return host
 	}
-	_, channels := c.widths()
-	partial := ir.TypeOf(ir.Float32, parts, len(sums), channels)
+	sum := b.fused(totals, []ir.Type{after, twin})
+	first := len(op.Core.Out) + len(op.Before.Out) // of the results that it has
+	scratch := aligned(after.Bytes()) + aligned(twin.Bytes())
+	h := &halves{first: host}
+	h.second = &kernel{record: func(s *stream, m operands) error {
+		partials := []cu.Ptr{m.workspace, m.workspace.Add(aligned(after.Bytes()))}
+		return sum.record(s, operands{partials, m.out[first:], m.workspace.Add(scratch)})
+	}}
+	for _, l := range totals.Loops {
+		for _, s := range l.Stores {
+			h.late = append(h.late, first+s.Access.Operand)
+		}
+	}
+	return h.whole(scratch + sum.workspace)
+}
+
+// channelTotals returns the loop that makes some sums from their parts, which are its first operand.
+func channelTotals(sums []ir.Store, partial ir.Type) ir.Loop {
+	parts, channels := partial.Shape[0], partial.Shape[2]
 	loop := ir.Loop{Shape: ir.Shape{parts, channels}, Reduced: []bool{true, false}}
 	for i, s := range sums {
 		from := ir.Access{Offset: i * channels, Strides: []int{len(sums) * channels, 1}}
@@ -112,15 +161,5 @@ func (b *builder) hosting(c convolution, parts int, host *kernel) *kernel {
 		s.Access.Strides = []int{0, s.Access.Strides[len(s.Access.Strides)-1]}
 		loop.Stores = append(loop.Stores, s)
 	}
-	sum := b.fused(ir.Fused{Loops: []ir.Loop{loop}, Out: g.joint.After.Out}, []ir.Type{partial})
-	scratch := aligned(partial.Bytes())
-	second := &kernel{record: func(s *stream, m operands) error {
-		_, _, after := ir.Divide(g.joint, m.in, m.out)
-		return sum.record(s, operands{[]cu.Ptr{m.workspace}, after.Out, m.workspace.Add(scratch)})
-	}}
-	h := &halves{first: host, second: second}
-	for _, s := range sums {
-		h.late = append(h.late, len(g.joint.Core.Out)+len(g.joint.Before.Out)+s.Access.Operand)
-	}
-	return h.whole(scratch + sum.workspace)
+	return loop
 }

@@ -87,6 +87,11 @@ func jointCases() []conformance.Case {
 		conformance.Joined(inputsGradient, squareDepthwise(ir.Float32, 2, 18, 6, 5, 2).FilterGrad(), none, false),
 		conformance.Joined(gating, depthwiseOf(ir.Float16, 2, 37, causal).Forward(), none, true),
 		conformance.Joined(conformance.Exciting, widen.DataGrad(), conformance.Exciting, false),
+		conformance.Twinned(inputsGradient, widen, gradientSums, false),
+		conformance.Twinned(inputsGradient, square(ir.Float16, 2, 23, 104, 24, 1, 1), gradientSums, true),
+		conformance.Twinned(gating, square(ir.Float16, 3, 17, 16, 72, 1, 1), none, true),
+		conformance.Twinned(none, square(ir.BFloat16, 1, 1, 8, 8, 1, 1), none, false),
+		conformance.Twinned(none, square(ir.Float16, 2, 21, 40, 56, 1, 1), gating, false),
 	}
 }
 
@@ -128,6 +133,24 @@ func TestSplitJointsMatchTheReference(t *testing.T) {
 	} {
 		host, _ := hostOf(c.Task[0].Op.(ir.Joint))
 		t.Run(fmt.Sprint(i), func(t *testing.T) { checkAll(t, d, d.splitCandidates(host), c) })
+	}
+}
+
+func TestWhichTwinsAreTaken(t *testing.T) {
+	d := planner(h100)
+	twinned := func(batch, in, out, kernel int) ir.Joint {
+		return conformance.Twinned(nil, square(ir.BFloat16, batch, 56, in, out, kernel, 1), nil, false).Task[0].Op.(ir.Joint)
+	}
+	assert.NotEmpty(t, d.jointCandidates(twinned(64, 24, 144, 1)))
+	otherInput := twinned(64, 24, 144, 1)
+	otherInput.Twin = twinned(64, 32, 144, 1).Twin
+	for name, op := range map[string]ir.Joint{
+		"a window":              twinned(64, 16, 16, 3),
+		"tensors in the cache":  twinned(4, 24, 144, 1),
+		"a large filter":        twinned(64, 128, 1024, 1),
+		"another layer's input": otherInput,
+	} {
+		assert.Empty(t, d.jointCandidates(op), name)
 	}
 }
 

@@ -175,10 +175,15 @@ func (b *builder) convert(from, to ir.Type) *kernel {
 
 // sumRows returns a kernel that adds up the rows of a matrix.
 func (b *builder) sumRows(matrix, sum ir.Type) *kernel {
-	loop := ir.Loop{
+	return b.fused(ir.Fused{Loops: []ir.Loop{rowTotal(matrix, 0, 0)}, Out: []ir.Type{sum}}, []ir.Type{matrix})
+}
+
+// rowTotal returns the loop that adds up the rows of an operand into a result.
+func rowTotal(matrix ir.Type, operand, result int) ir.Loop {
+	from := ir.Access{Operand: operand, Strides: matrix.Shape.Strides()}
+	return ir.Loop{
 		Shape: matrix.Shape, Reduced: []bool{true, false},
-		Body:   []ir.Instr{{Fn: ir.Load, DType: matrix.DType.Compute(), Access: ir.Access{Strides: matrix.Shape.Strides()}}},
-		Stores: []ir.Store{{Access: ir.Access{Strides: []int{0, 1}}, Reduce: ir.Add}},
+		Body:   []ir.Instr{{Fn: ir.Load, DType: matrix.DType.Compute(), Access: from}},
+		Stores: []ir.Store{{Access: ir.Access{Operand: result, Strides: []int{0, 1}}, Reduce: ir.Add}},
 	}
-	return b.fused(ir.Fused{Loops: []ir.Loop{loop}, Out: []ir.Type{sum}}, []ir.Type{matrix})
 }

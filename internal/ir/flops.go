@@ -23,7 +23,7 @@ func multiplications(op Op, in, out []Type) float64 {
 	case ConvFilterGrad:
 		return convolved(in[1], out[0])
 	case Joint:
-		return multiplications(op.Core.Op, op.Core.In, op.Core.Out)
+		return multiplications(op.Core.Op, op.Core.In, op.Core.Out) + multiplications(op.Twin.Op, op.Twin.In, op.Twin.Out)
 	case Attention:
 		return op.multiplications(in)
 	case AttentionGrad:

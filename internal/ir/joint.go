@@ -2,18 +2,20 @@ package ir
 
 import "slices"
 
-// Joint is a kernel of one result that runs the loops beside it on its way, so that they need
-// no pass over memory of their own. Before makes the operand at [Joint.Fed], and After goes through its
-// result. Each is a [Fused] of one loop, or absent.
+// Joint is a kernel of one result that does the work beside it on its way, so that this needs
+// no pass over memory of its own. Before makes the operand at [Joint.Fed], and After goes through the
+// result. Each is a [Fused] of one loop, or absent. Twin is another kernel that takes that operand, or absent.
 //
-// The operands are those of Core, Before and After in turn, and so are the results. What one
+// The operands are those of Core, Before, After and Twin in turn, and so are the results. What one
 // part takes from another is absent among the operands, and among the results unless it is kept.
 type Joint struct {
-	Core, Before, After Part
+	Core, Before, After, Twin Part
 	// Feed is the result of Before that Core takes, and Drain the operand of After that Core yields.
 	Feed, Drain int
 	// KeepsFeed and KeepsDrain say that those two tensors are results too.
 	KeepsFeed, KeepsDrain bool
+	// Shared is the operand of Twin that Core takes too.
+	Shared int
 }
 
 // Fed returns the operand of Core that Before makes. For a filter's gradient that is the output's
@@ -40,34 +42,38 @@ func (p Part) Loop() Loop { return p.Op.(Fused).Loops[0] }
 // Places holds something for each operand and result of a [Part].
 type Places[T any] struct{ In, Out []T }
 
+// Division holds the places of each part of a [Joint].
+type Division[T any] struct{ Core, Before, After, Twin Places[T] }
+
 // Divide deals what belongs to a joint's operands and results to its parts.
-func Divide[T any](op Joint, in, out []T) (core, before, after Places[T]) {
+func Divide[T any](op Joint, in, out []T) Division[T] {
 	take := func(p Part) Places[T] {
 		own := Places[T]{slices.Clone(in[:len(p.In)]), slices.Clone(out[:len(p.Out)])}
 		in, out = in[len(p.In):], out[len(p.Out):]
 		return own
 	}
-	core = take(op.Core)
-	before = take(op.Before)
-	return core, before, take(op.After)
+	return Division[T]{take(op.Core), take(op.Before), take(op.After), take(op.Twin)}
 }
 
 // Unite is the reverse of [Divide]. It puts the zero value where the joint has no tensor.
-func Unite[T any](op Joint, core, before, after Places[T]) (in, out []T) {
+func (d Division[T]) Unite(op Joint) (in, out []T) {
 	var absent T
-	in = slices.Concat(core.In, before.In, after.In)
-	out = slices.Concat(core.Out, before.Out, after.Out)
+	in = slices.Concat(d.Core.In, d.Before.In, d.After.In, d.Twin.In)
+	out = slices.Concat(d.Core.Out, d.Before.Out, d.After.Out, d.Twin.Out)
 	if op.Before.Present() {
 		in[op.Fed()] = absent
 		if !op.KeepsFeed {
-			out[len(core.Out)+op.Feed] = absent
+			out[len(d.Core.Out)+op.Feed] = absent
 		}
 	}
 	if op.After.Present() {
-		in[len(core.In)+len(before.In)+op.Drain] = absent
+		in[len(d.Core.In)+len(d.Before.In)+op.Drain] = absent
 		if !op.KeepsDrain {
 			out[0] = absent
 		}
+	}
+	if op.Twin.Present() {
+		in[len(in)-len(d.Twin.In)+op.Shared] = absent
 	}
 	return in, out
 }
@@ -75,22 +81,26 @@ func Unite[T any](op Joint, core, before, after Places[T]) (in, out []T) {
 // Types returns those of the operands and the results.
 func (op Joint) Types() (in, out []Type) {
 	of := func(p Part) Places[Type] { return Places[Type]{p.In, p.Out} }
-	return Unite(op, of(op.Core), of(op.Before), of(op.After))
+	return Division[Type]{of(op.Core), of(op.Before), of(op.After), of(op.Twin)}.Unite(op)
 }
 
 // Name implements [Op]. What the tuner is told of an op thus holds for its joints.
 func (op Joint) Name() string { return op.Core.Op.Name() }
 
 // Suffix ends the names of a joint's candidates, to tell them from those of its parts.
-func (op Joint) Suffix() string {
+func (op Joint) Suffix() (suffix string) {
 	switch {
-	case !op.Before.Present():
-		return "+after"
-	case !op.After.Present():
-		return "+before"
-	default:
-		return "+both"
+	case op.Before.Present() && op.After.Present():
+		suffix = "+both"
+	case op.Before.Present():
+		suffix = "+before"
+	case op.After.Present():
+		suffix = "+after"
 	}
+	if op.Twin.Present() {
+		suffix += "+twin"
+	}
+	return suffix
 }
 
 // Infer implements [Op].
@@ -109,6 +119,11 @@ func (Joint) Contested() {}
 func (op Joint) FitSpans(_ []Type, spans []Span) {
 	if core, ok := op.Core.Op.(Sampler); ok {
 		core.FitSpans(op.Core.In, spans)
+	}
+	if twin, ok := op.Twin.Op.(Sampler); ok {
+		own := spans[len(spans)-len(op.Twin.In):]
+		twin.FitSpans(op.Twin.In, own)
+		own[0] = own[op.Shared] // which is the core's, so the other factor must shrink for it
 	}
 }
 
@@ -134,11 +149,20 @@ func (op Joint) Bucket(in []Type) Kernel {
 	for _, t := range in {
 		roundUp(t.Shape)
 	}
-	core, operands := Bucket(op.Core.Op, op.Core.In)
-	op.Core = Part{Op: core, In: operands}
+	op.Core = op.Core.bucket()
+	op.Twin = op.Twin.bucket()
 	op.Before = op.Before.outline()
 	op.After = op.After.outline()
 	return op
+}
+
+// bucket returns a kernel as the tuner tells it from others.
+func (p Part) bucket() Part {
+	if !p.Present() {
+		return p
+	}
+	op, in := Bucket(p.Op, p.In)
+	return Part{Op: op, In: in}
 }
 
 // outline returns a loop's functions, without all that may follow from its extents.

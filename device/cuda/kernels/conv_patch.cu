@@ -255,8 +255,14 @@ KERNEL __launch_bounds__(THREADS, 1) conv_patch(const T* x, const T* filter, T* 
   }
 
   if constexpr (After::SUMS > 0) {
+#pragma unroll
+    for (int i = 0; i < After::SUMS * 8; i++) {
+      float& sum = totals.sums[i / 8].at[i % 8];
+#pragma unroll
+      for (int apart = OUT_LANES; apart < 32; apart *= 2) sum += __shfl_xor_sync(~0u, sum, apart);
+    }
     __syncthreads();
-    totals.share(threadIdx.x / OUT_LANES, threadIdx.x % OUT_LANES * 8, 8 * OUT_LANES);
-    totals.collect(partial, THREADS / OUT_LANES, 8 * OUT_LANES, part, first_out, g.out);
+    if (threadIdx.x % 32 < OUT_LANES) totals.share(threadIdx.x / 32, threadIdx.x % 32 * 8, 8 * OUT_LANES);
+    totals.collect(partial, THREADS / 32, 8 * OUT_LANES, part, first_out, g.out);
   }
 }

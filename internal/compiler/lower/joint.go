@@ -7,15 +7,17 @@ import (
 	"github.com/volute-ml/volute/internal/ir"
 )
 
-// This file finds the loops that the kernel beside them might run, as an [ir.Joint].
+// This file finds the steps that the kernel beside them might run, as an [ir.Joint].
 
-// Side is where a loop stands beside a kernel.
+// Side is where a step stands beside a kernel.
 type Side int
 
 // The sides, in the order that they must be joined in.
 const (
-	After  Side = iota // it reads the kernel's result
-	Before             // it makes an operand of the kernel
+	After  Side = iota // a loop reads the kernel's result
+	Before             // a loop makes an operand of the kernel
+	Twin               // a later kernel takes that operand too
+	Sides              // their number
 )
 
 // Junction is two steps of a schedule that could be one.
@@ -25,7 +27,7 @@ type Junction struct {
 	Step Step
 	// Apart is the two, in their order.
 	Apart []Step
-	// Between is the tensor that goes from one to the other.
+	// Between is the tensor that goes from one to the other, or that both read.
 	Between Ref
 
 	meeting
@@ -33,38 +35,43 @@ type Junction struct {
 
 // meeting holds places in a schedule.
 type meeting struct {
-	kernel, loop int
-	at           int // one of those, where both will run
+	kernel, guest int
+	at            int // one of those, where both will run
 }
 
 // maxJunctionSpan is the most steps that a loop or a kernel may move by.
 const maxJunctionSpan = 6
 
-// Junctions returns those that a device supports with a loop on one side. No two share a step.
+// Junctions returns those that a device supports on one side. No two share a step.
 func (s *Schedule) Junctions(side Side, supports func(driver.Call) bool) []Junction {
 	readers := s.readers()
 	taken := make([]bool, len(s.Steps))
 	lastKernel := -1
 	var all []Junction
 	for k, step := range s.Steps {
-		if step.Loop != nil || len(s.Tasks[step.Task].Calls) > 1 || len(step.In) == 0 {
+		if taken[k] || !s.isOneCall(step) {
 			continue
 		}
 		op, ok := s.jointOf(step)
 		if !ok {
 			continue
 		}
-		m, ok := s.loopAfter(k)
-		if side == Before {
+		var m meeting
+		switch side {
+		case After:
+			m, ok = s.loopAfter(k)
+		case Before:
 			m, ok = s.loopBefore(k, op.Fed())
+		default:
+			m, ok = s.twin(k, op)
 		}
 		// A kernel that moves might pass a loop that it needs, which has moved to another kernel.
-		if !ok || taken[m.loop] || m.at < lastKernel {
+		if !ok || taken[m.guest] || m.at < lastKernel {
 			continue
 		}
-		j := s.junction(op, m, readers)
+		j := s.junction(op, side, m, readers)
 		if supports(j.Task.Calls[0]) {
-			taken[m.loop] = true
+			taken[m.guest] = true
 			lastKernel = k
 			all = append(all, j)
 		}
@@ -77,7 +84,7 @@ func (s *Schedule) Join(junctions []Junction) {
 	gone := make([]bool, len(s.Steps))
 	for _, j := range junctions {
 		s.Steps[j.at] = j.Step
-		gone[j.loop] = j.at != j.loop
+		gone[j.guest] = j.at != j.guest
 		gone[j.kernel] = j.at != j.kernel
 	}
 	var steps []Step
@@ -101,6 +108,11 @@ func (s *Schedule) readers() map[*Buffer]int {
 		counts[ref.Buffer]++
 	}
 	return counts
+}
+
+// isOneCall reports whether a step is a kernel with operands that has its task to itself.
+func (s *Schedule) isOneCall(step Step) bool {
+	return step.Loop == nil && len(s.Tasks[step.Task].Calls) == 1 && len(step.In) > 0
 }
 
 func (s *Schedule) part(step Step) ir.Part {
@@ -142,7 +154,7 @@ func (s *Schedule) loopAfter(k int) (meeting, bool) {
 	for l := k + 1; l < min(len(s.Steps), k+1+maxJunctionSpan); l++ {
 		loop := s.Steps[l]
 		if place(loop.In, kernel.Out[0]) >= 0 && s.isJoinableLoop(loop, kernel.Out[0]) && !conflict(loop, s.Steps[k+1:l]) {
-			return meeting{kernel: k, loop: l, at: k}, true
+			return meeting{kernel: k, guest: l, at: k}, true
 		}
 	}
 	return meeting{}, false
@@ -165,11 +177,42 @@ func (s *Schedule) loopBefore(k, operand int) (meeting, bool) {
 			break
 		}
 		if !conflict(loop, s.Steps[l+1:k]) {
-			return meeting{kernel: k, loop: l, at: k}, true
+			return meeting{kernel: k, guest: l, at: k}, true
 		}
-		return meeting{kernel: k, loop: l, at: l}, !conflict(kernel, s.Steps[l+1:k])
+		return meeting{kernel: k, guest: l, at: l}, !conflict(kernel, s.Steps[l+1:k])
 	}
 	return meeting{}, false
+}
+
+// twin finds the next kernel that takes the operand that a joint is fed, if it could run in the joint's place.
+func (s *Schedule) twin(k int, op ir.Joint) (meeting, bool) {
+	fed := fedTensor(op, s.Steps[k])
+	if fed.Buffer == nil {
+		return meeting{}, false
+	}
+	for t := k + 1; t < min(len(s.Steps), k+1+maxJunctionSpan); t++ {
+		twin := s.Steps[t]
+		shared := slices.IndexFunc(twin.In, fed.Coincides)
+		if shared < 0 || !s.isOneCall(twin) {
+			continue
+		}
+		if own, ok := s.jointOf(twin); !ok || own.Suffix() != "" {
+			continue
+		}
+		// Of all that the joint makes, the twin may need only that operand.
+		twin.In = slices.Delete(slices.Clone(twin.In), shared, shared+1)
+		return meeting{kernel: k, guest: t, at: k}, !conflict(twin, s.Steps[k:k+1]) && !conflict(s.Steps[t], s.Steps[k+1:t])
+	}
+	return meeting{}, false
+}
+
+// fedTensor returns the one at [ir.Joint.Fed]. It is absent if the joint keeps it to itself.
+func fedTensor(op ir.Joint, step Step) Ref {
+	places := ir.Divide(op, step.In, step.Out)
+	if op.Before.Present() {
+		return places.Before.Out[op.Feed]
+	}
+	return places.Core.In[op.Fed()]
 }
 
 // place returns where a tensor's buffer is among some, or -1.
@@ -188,27 +231,34 @@ func conflict(step Step, others []Step) bool {
 	})
 }
 
-// junction adds a meeting's loop to the joint of its kernel.
-func (s *Schedule) junction(op ir.Joint, m meeting, readers map[*Buffer]int) Junction {
-	kernel, loop := s.Steps[m.kernel], s.Steps[m.loop]
-	j := Junction{Task: Task{Site: s.Tasks[kernel.Task].Site}, meeting: m}
-	core, before, after := ir.Divide(op, kernel.In, kernel.Out)
-	if m.loop < m.kernel {
-		j.Apart = []Step{loop, kernel}
-		j.Between = kernel.In[op.Fed()]
-		before = ir.Places[Ref]{In: loop.In, Out: loop.Out}
-		op.Before = s.part(loop)
-		op.Feed = place(loop.Out, j.Between)
-		op.KeepsFeed = readers[j.Between.Buffer] > 1
-	} else {
-		j.Apart = []Step{kernel, loop}
+// junction adds a meeting's guest to the joint of its kernel.
+func (s *Schedule) junction(op ir.Joint, side Side, m meeting, readers map[*Buffer]int) Junction {
+	kernel, guest := s.Steps[m.kernel], s.Steps[m.guest]
+	j := Junction{Task: Task{Site: s.Tasks[kernel.Task].Site}, Apart: []Step{kernel, guest}, meeting: m}
+	places := ir.Divide(op, kernel.In, kernel.Out)
+	own := ir.Places[Ref]{In: guest.In, Out: guest.Out}
+	switch side {
+	case After:
 		j.Between = kernel.Out[0]
-		after = ir.Places[Ref]{In: loop.In, Out: loop.Out}
-		op.After = s.part(loop)
-		op.Drain = place(loop.In, j.Between)
+		places.After = own
+		op.After = s.part(guest)
+		op.Drain = place(guest.In, j.Between)
 		op.KeepsDrain = readers[j.Between.Buffer] > 1
+	case Before:
+		slices.Reverse(j.Apart)
+		j.Between = kernel.In[op.Fed()]
+		places.Before = own
+		op.Before = s.part(guest)
+		op.Feed = place(guest.Out, j.Between)
+		op.KeepsFeed = readers[j.Between.Buffer] > 1
+	default:
+		j.Between = fedTensor(op, kernel)
+		places.Twin = own
+		op.Twin = s.part(guest)
+		op.Shared = slices.IndexFunc(guest.In, j.Between.Coincides)
+		op.KeepsFeed = op.KeepsFeed && readers[j.Between.Buffer] > 1
 	}
-	j.Step.In, j.Step.Out = ir.Unite(op, core, before, after)
+	j.Step.In, j.Step.Out = places.Unite(op)
 	in, out := op.Types()
 	j.Task.Calls = driver.Task{{Op: op, In: in, Out: out}}
 	return j

@@ -8,16 +8,18 @@ import (
 	"github.com/volute-ml/volute/internal/compiler/tuner"
 )
 
-// join lets a GPU's kernels run the loops beside them, where the tuner finds that faster than
+// join lets a GPU's kernels do the work beside them, where the tuner finds that faster than
 // the steps that it has chosen so far.
 func (x *executable) join(e *Engine, haste tuner.Haste) error {
 	if !e.info.Queued {
 		return nil
 	}
-	if err := x.joinSide(e, lower.After, haste); err != nil {
-		return err
+	for side := range lower.Sides {
+		if err := x.joinSide(e, side, haste); err != nil {
+			return err
+		}
 	}
-	return x.joinSide(e, lower.Before, haste)
+	return nil
 }
 
 func (x *executable) joinSide(e *Engine, side lower.Side, haste tuner.Haste) error {
@@ -55,14 +57,14 @@ func (x *executable) apart(j lower.Junction, side lower.Side) *driver.Candidate 
 	if side == lower.Before {
 		kernel = j.Apart[1]
 	}
-	// The workspace holds the tensor between the steps unless that is a result, and then their own.
+	// The workspace holds the tensor between the steps if the joint has none, and then their own.
+	refs := slices.Concat(j.Step.In, j.Step.Out)
 	own := 0
-	if !slices.ContainsFunc(j.Step.Out, j.Between.Coincides) {
+	if !slices.ContainsFunc(refs, j.Between.Coincides) {
 		own = aligned(j.Between.Type.Bytes())
 	}
 	subprogram := driver.Subprogram{Bytes: own + max(x.kernel(j.Apart[0]).Workspace(), x.kernel(j.Apart[1]).Workspace())}
 	subprogram.Steps = func(whole driver.Step) (steps []driver.Step) {
-		refs := slices.Concat(j.Step.In, j.Step.Out)
 		regions := slices.Concat(whole.In, whole.Out)
 		place := func(part []lower.Ref) []driver.Region {
 			placed := make([]driver.Region, len(part))

@@ -49,12 +49,13 @@ func TestRandomGraphsWithJoints(t *testing.T) {
 	eachSeed(t, *graphs/2, generator{dtype: ir.Float32, smooth: true}, func(t *testing.T, g *generator) {
 		onJoiningDevice(t, everyJoint, func(t *testing.T, d *device.Device) {
 			// Most are too small to be measured, so the joints are forced.
-			tuning := autotune.Config{Force: []string{"reference+" + oneOf(g, "before", "after", "both")}}
+			tuning := autotune.Config{Force: []string{"reference+" + oneOf(g, "before", "after", "both", "twin")}}
 			joints(t, checkConfigured(t, d, engine.Config{Tuning: tuning}, g, g.program(true), 1e-4), counts)
 		})
 	})
 	assert.Positive(t, counts["before"])
 	assert.Positive(t, counts["after"])
+	assert.Positive(t, counts["twin"])
 }
 
 // invertedResidual returns the gradients of one of MobileNet's blocks, with a smooth activation.
@@ -81,7 +82,8 @@ func TestBatchNormJoinsItsConvolutions(t *testing.T) {
 		return summary, counts
 	}
 	t.Run("queued", func(t *testing.T) {
-		onJoiningDevice(t, everyJoint, func(t *testing.T, d *device.Device) {
+		ofLoops := func(op ir.Joint) bool { return !op.Twin.Present() }
+		onJoiningDevice(t, ofLoops, func(t *testing.T, d *device.Device) {
 			apart, none := check(t, d, autotune.Config{Mode: autotune.Off}, 2, 24, 4, 8)
 			assert.Empty(t, none)
 			joined, counts := check(t, d, autotune.Config{Budget: time.Hour}, 2, 24, 4, 8)
@@ -113,8 +115,37 @@ func TestAFiltersGradientRunsTheLoopBeforeBoth(t *testing.T) {
 		assert.Equal(t, map[string]int{"before": 1}, counts)
 	}
 	t.Run("queued", func(t *testing.T) {
-		ofFilterGrad := func(op ir.Joint) bool { return op.Fed() == 1 }
+		ofFilterGrad := func(op ir.Joint) bool { return op.Fed() == 1 && !op.Twin.Present() }
 		onJoiningDevice(t, ofFilterGrad, func(t *testing.T, d *device.Device) { check(t, d, "reference+before", 2, 9, 4) })
 	})
 	t.Run("cuda", func(t *testing.T) { check(t, testdevice.Open(t, "cuda"), "depthwise/large+before", 6, 35, 40) })
+}
+
+func TestBothGradientsShareAKernel(t *testing.T) {
+	check := func(t *testing.T, d *device.Device, tuning autotune.Config, batch, size, in, out int) (engine.Summary, map[string]int) {
+		g := &generator{Rand: rand.New(rand.NewPCG(3, 0)), dtype: ir.Float16}
+		c := ir.Convolution{Window: conformance.Window([]int{size, size}, []int{1, 1}, 1, 0), Groups: 1}
+		x := g.input(batch, size, size, in)
+		dy := compose.SiLU(g.input(batch, size, size, out))
+		dx := ir.Apply(ir.ConvDataGrad{Convolution: c}, dy, g.input(out, 1, 1, in))[0]
+		program := ir.Graph{Outputs: []*ir.Value{dx, ir.Apply(ir.ConvFilterGrad{Convolution: c}, x, dy)[0]}}
+		summary := checkConfigured(t, d, engine.Config{Tuning: tuning}, g, program, 1e-2)
+		counts := map[string]int{}
+		joints(t, summary, counts)
+		return summary, counts
+	}
+	t.Run("queued", func(t *testing.T) {
+		ofInputsGradient := func(op ir.Joint) bool { return op.Fed() == 0 && !op.After.Present() }
+		onJoiningDevice(t, ofInputsGradient, func(t *testing.T, d *device.Device) {
+			apart, _ := check(t, d, autotune.Config{Mode: autotune.Off}, 2, 24, 4, 8)
+			joined, counts := check(t, d, autotune.Config{Budget: time.Hour}, 2, 24, 4, 8)
+			assert.Equal(t, map[string]int{"before": 1, "before+twin": 1}, counts)
+			assert.Equal(t, apart.Steps-2, joined.Steps)
+		})
+	})
+	t.Run("cuda", func(t *testing.T) {
+		d := testdevice.Open(t, "cuda")
+		_, counts := check(t, d, autotune.Config{Force: []string{"resident/*+twin"}}, 7, 113, 16, 88)
+		assert.Equal(t, !testdevice.IsBeforeAmpere(d), counts["twin"]+counts["before+twin"] == 1)
+	})
 }

@@ -215,7 +215,7 @@ func describe(call driver.Call) string {
 		return describeLoops(op)
 	case ir.Joint:
 		var parts []string
-		for _, p := range []ir.Part{op.Before, op.Core, op.After} {
+		for _, p := range []ir.Part{op.Before, op.Core, op.After, op.Twin} {
 			if p.Present() {
 				parts = append(parts, describe(driver.Call{Op: p.Op, In: p.In}))
 			}

@@ -9,7 +9,20 @@ type Guest func(d ir.DType, pixels, channels int) *Loop
 // Joined returns the case of a kernel with loops before and after it, either of which may be nil.
 // Keeps says whether the tensors between them are results.
 func Joined(before Guest, core Case, after Guest, keeps bool) Case {
-	partOf := func(c Case) ir.Part { return ir.Part{Op: c.Task[0].Op, In: c.Task[0].In, Out: c.Task[0].Out} }
+	return jointCase(core.Name, jointOf(before, core, after, keeps))
+}
+
+// Twinned is [Joined] for the gradient of a convolution's input, with that of its filter as the twin.
+func Twinned(before Guest, c Conv, after Guest, keeps bool) Case {
+	op := jointOf(before, c.DataGrad(), after, keeps)
+	op.Twin = partOf(c.FilterGrad())
+	op.Shared = 1
+	return jointCase(c.DataGrad().Name, op)
+}
+
+func partOf(c Case) ir.Part { return ir.Part{Op: c.Task[0].Op, In: c.Task[0].In, Out: c.Task[0].Out} }
+
+func jointOf(before Guest, core Case, after Guest, keeps bool) ir.Joint {
 	over := func(g Guest, t ir.Type) ir.Part {
 		if g == nil {
 			return ir.Part{}
@@ -20,8 +33,12 @@ func Joined(before Guest, core Case, after Guest, keeps bool) Case {
 	op := ir.Joint{Core: partOf(core), KeepsFeed: keeps, KeepsDrain: keeps}
 	op.Before = over(before, op.Core.In[op.Fed()])
 	op.After = over(after, op.Core.Out[0])
+	return op
+}
+
+func jointCase(name string, op ir.Joint) Case {
 	in, _ := op.Types()
-	c := Of(op, in...).Named("%s%s", core.Name, op.Suffix())
+	c := Of(op, in...).Named("%s%s", name, op.Suffix())
 	if d := op.Core.Out[0].DType; d.IsHalf() {
 		c.Coarsest = d
 	}

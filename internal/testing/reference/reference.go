@@ -160,21 +160,27 @@ func evalKernel(op ir.Op, in, out []ir.Array) bool {
 
 // joint evaluates the parts in turn.
 func joint(op ir.Joint, in, out []ir.Array) (_ []ir.Array, err error) {
-	core, before, after := ir.Divide(op, in, out)
+	d := ir.Divide(op, in, out)
 	if op.Before.Present() {
-		if before.Out, err = Eval(op.Before.Op, before.In...); err != nil {
+		if d.Before.Out, err = Eval(op.Before.Op, d.Before.In...); err != nil {
 			return nil, err
 		}
-		core.In[op.Fed()] = ir.Array{Type: op.Core.In[op.Fed()], Data: before.Out[op.Feed].Data}
+		d.Core.In[op.Fed()] = ir.Array{Type: op.Core.In[op.Fed()], Data: d.Before.Out[op.Feed].Data}
 	}
-	if core.Out, err = Eval(op.Core.Op, core.In...); err != nil {
+	if d.Core.Out, err = Eval(op.Core.Op, d.Core.In...); err != nil {
 		return nil, err
 	}
 	if op.After.Present() {
-		after.In[op.Drain] = ir.Array{Type: op.After.In[op.Drain], Data: core.Out[0].Data}
-		after.Out, err = Eval(op.After.Op, after.In...)
+		d.After.In[op.Drain] = ir.Array{Type: op.After.In[op.Drain], Data: d.Core.Out[0].Data}
+		if d.After.Out, err = Eval(op.After.Op, d.After.In...); err != nil {
+			return nil, err
+		}
 	}
-	_, out = ir.Unite(op, core, before, after)
+	if op.Twin.Present() {
+		d.Twin.In[op.Shared] = ir.Array{Type: op.Twin.In[op.Shared], Data: d.Core.In[op.Fed()].Data}
+		d.Twin.Out, err = Eval(op.Twin.Op, d.Twin.In...)
+	}
+	_, out = d.Unite(op)
 	return out, err
 }
 

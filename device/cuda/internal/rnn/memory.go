@@ -41,7 +41,7 @@ func (k *Kernel) allotRegisters(wanted int, chip Chip) int {
 	const most = 248
 	equal := k.Registers()
 	perCell := k.cellThreadRegs()
-	if wanted <= equal || perCell >= equal || k.groups() < 3 || chip.Major != 9 {
+	if wanted <= equal || perCell >= equal || k.groups() < 3 || !chip.isHopper() {
 		return equal
 	}
 	own := k.warps / groupWarps

@@ -61,6 +61,9 @@ type Chip struct {
 	StartsEarly bool
 }
 
+// isHopper reports whether the chip has wgmma, and lets warps trade registers.
+func (c Chip) isHopper() bool { return c.Major == 9 }
+
 const (
 	warpSize   = 32
 	groupWarps = 4   // one for each of a multiprocessor's schedulers

@@ -25,9 +25,8 @@ type Wide struct {
 
 // NewWide returns the kernel for a sweep, if it has one. That takes a single product in 16 bits.
 func NewWide(s *Sweep, batch int, chip Chip) (Wide, bool) {
-	const hopper = 9
 	k := Wide{Sweep: s, batch: batch, chip: chip}
-	if chip.Major != hopper || !s.DType.IsHalf() || len(s.Phases) != 1 || !s.IsStepwise() {
+	if !chip.isHopper() || !s.DType.IsHalf() || len(s.Phases) != 1 || !s.IsStepwise() {
 		return k, false
 	}
 	return k, s.mostResults() <= wideParts && k.ring() >= fewestInRing && k.Blocks()*s.Groups <= chip.SMs
