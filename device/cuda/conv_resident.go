@@ -8,7 +8,6 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/device/internal/fusion"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -81,10 +80,19 @@ func (c convolution) residentShapes(gpu cu.GPU) []residentShape {
 	return shapes
 }
 
-// fittingShapes lists, for each width that fits, what was fastest on an H100.
+// fittingShapes lists those whose shared memory a GPU has.
 func (c convolution) fittingShapes(gpu cu.GPU) []residentShape {
-	const threads = 384
 	steps := resident{c, residentShape{deep: 1}}.steps()
+	shapes := c.loneShapes(steps)
+	if c.guests.hasTwin() {
+		shapes = twinShapes(steps)
+	}
+	return slices.DeleteFunc(shapes, func(s residentShape) bool { return resident{c, s}.sharedBytes() > gpu.MaxShared })
+}
+
+// loneShapes lists, for each width, what was fastest on an H100 without a twin.
+func (c convolution) loneShapes(steps int) []residentShape {
+	const threads = 384
 	before := c.guests.Before.LoadedBytes()
 	after := c.guests.After.LoadedBytes()
 	narrow := residentShape{chunks: 1, tiles: 2, deep: min(steps, 3), threads: threads}
@@ -110,16 +118,7 @@ func (c convolution) fittingShapes(gpu cu.GPU) []residentShape {
 	if before > tensor || after > 2*tensor {
 		shapes = append(shapes, residentShape{chunks: 1, vector: 8, tiles: 1, deep: wide.deep, threads: 512})
 	}
-	if c.guests.hasTwin() {
-		// Fewer warps have more registers, and fewer copies of the filter's gradient.
-		tall := residentShape{chunks: 1, tiles: 4, deep: wide.deep, threads: 256}
-		widest.threads = tall.threads
-		shapes = []residentShape{wide, narrow.withVector(4), narrow.withVector(2), widest}
-		if narrow.tiles != tall.tiles {
-			shapes = append(shapes, tall.withVector(4), tall.withVector(2))
-		}
-	}
-	return slices.DeleteFunc(shapes, func(s residentShape) bool { return resident{c, s}.sharedBytes() > gpu.MaxShared })
+	return shapes
 }
 
 func (s residentShape) withVector(channels int) residentShape {
@@ -152,30 +151,6 @@ func (t resident) sharedBytes() int {
 	bytes += t.columns()*t.guests.After.ChannelBytes() + t.steps()*residentStep*t.guests.Before.ChannelBytes()
 	bytes = max(bytes, t.threads/warp*len(t.guests.After.Sums())*t.columns()*floats)
 	return roundUp(bytes, chunkBytes) + t.twinBytes()
-}
-
-// twinLanes returns those of four neighbours that have a share of the filter's gradient.
-func (t resident) twinLanes() int { return min(ceilDiv(t.In, 2*t.vector), 4) }
-
-// twinBytes returns the room for all warps' sums of that gradient, which end the shared memory.
-func (t resident) twinBytes() int {
-	if !t.guests.hasTwin() {
-		return 0
-	}
-	columns := t.chunks * 2 * t.twinLanes() * t.vector
-	return t.threads / warp * roundUp(t.Out, residentStep) * columns * ir.Float32.Size()
-}
-
-// twinArgument returns the kernel's Twin, if it has so many parts.
-func (t resident) twinArgument(m operands, parts int) []byte {
-	var x cu.Ptr
-	if t.guests.hasTwin() {
-		x = ir.Divide(t.guests.joint, m.in, m.out).Twin.In[0]
-	}
-	after, _ := t.partials(parts)
-	partial := m.workspace.Add(aligned(after.Bytes()))
-	return slices.Concat(csource.Number(ir.Int64, int(x)), csource.Number(ir.Int64, int(partial)),
-		narrowIndex.Numbers((t.sharedBytes()-t.twinBytes())/chunkBytes, t.twinLanes()))
 }
 
 // axis returns the kernel's Axis.
@@ -212,7 +187,7 @@ func (b *builder) residentConv(t resident) *kernel {
 		"T": t.DType, "I": narrowIndex.I, "THREADS": t.threads,
 		"CHUNKS": t.chunks, "V": t.vector, "TILES": t.tiles, "DEEP": t.deep, "TWIN": t.guests.hasTwin(),
 		"POINTWISE": t.isPointwise(), "TURNED": t.Direction == cudnn.DataGrad, "FINISH": t.epilogue() != epilogue{},
-	}, "mma.cuh", "conv_resident.cu"))
+	}, "mma.cuh", "resident.cuh", "resident_twin.cuh", "conv_resident.cu"))
 	return b.hosting(t.convolution, parts, &kernel{record: func(s *stream, m operands) error {
 		at := t.tensors(m)
 		constant := s.isConstant(at.Filter, t.filter.Bytes())

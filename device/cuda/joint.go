@@ -16,11 +16,12 @@ type guests struct {
 }
 
 // The fewest bytes that a kernel reads and writes if its joints are worth a measurement. The split
-// kernel is for small tensors, and spares them a launch. A twin gains only on those that the cache cannot keep.
+// kernel is for small tensors, and spares them a launch. A twin of smaller ones reads them from the
+// cache, and runs beside the steps that follow, which a measurement of it alone does not show.
 const (
 	minJoined      = 1 << 20
 	minJoinedSplit = 1 << 16
-	minTwinned     = 1 << 24
+	minTwinned     = 1 << 25
 )
 
 // maxJoinedTaps is the largest depthwise filter that leaves a thread registers for a loop.

@@ -145,7 +145,7 @@ func TestBothGradientsShareAKernel(t *testing.T) {
 	})
 	t.Run("cuda", func(t *testing.T) {
 		d := testdevice.Open(t, "cuda")
-		_, counts := check(t, d, autotune.Config{Force: []string{"resident/*+twin"}}, 7, 113, 16, 88)
+		_, counts := check(t, d, autotune.Config{Force: []string{"resident/*+twin"}}, 13, 113, 16, 88)
 		assert.Equal(t, !testdevice.IsBeforeAmpere(d), counts["twin"]+counts["before+twin"] == 1)
 	})
 }
