@@ -124,6 +124,9 @@ func matMulKernel[T gemm.Float](d *device, e gemm.Engine[T], p matMul, threads i
 				return nil, err
 			}
 		}
+		if p.batch*job.Parts() == 1 && !prepacked {
+			return wholeProduct(e, factor(c, 0, p.m, p.n, false), factor(a, 0, p.m, p.k, p.TransA), factor(b, 0, p.k, p.n, p.TransB), ep, scratch), nil
+		}
 		body := func(worker, item int) {
 			i, part := item/job.Parts(), item%job.Parts()
 			c, a, ep := factor(c, i, p.m, p.n, false), factor(a, i, p.m, p.k, p.TransA), ep.From(0, i*p.m*p.n)
@@ -138,6 +141,12 @@ func matMulKernel[T gemm.Float](d *device, e gemm.Engine[T], p matMul, threads i
 			d.pool.For(p.batch*job.Parts(), threads, body)
 		}, nil
 	}}
+}
+
+// wholeProduct returns the run of a product that is not divided. A deep model of small ones waits
+// for what its steps point to, so all that this needs lies together.
+func wholeProduct[T gemm.Float](e gemm.Engine[T], c, a, b gemm.Matrix[T], ep gemm.Epilogue[T], scratch []T) func() {
+	return func() { e.Mul(c, a, b, ep, scratch) }
 }
 
 func packFactor[T gemm.Float](d *device, m *memory, e gemm.Engine[T], p matMul) (packed []T, refresh func(), err error) {

@@ -18,13 +18,17 @@ const (
 	whereFalse
 )
 
-// minSelectedRow is the length from which rows that are kept at random are still quicker to copy.
-const minSelectedRow = 48
+const (
+	// minSelectedRow is the length from which rows that are kept at random are still quicker to copy.
+	minSelectedRow = 48
+	// A loop of under minSelected elements is over before its rows would be found.
+	minSelected = 256
+)
 
 // selectsRows reports whether a node is a selection of whole rows, given its own form and its
 // first operand's.
 func (l *loop) selectsRows(n *node, own, first form) bool {
-	return n.Fn == ir.Select && own&alongCols != 0 && first&alongCols == 0 && l.cols >= minSelectedRow
+	return n.Fn == ir.Select && own&alongCols != 0 && first&alongCols == 0 && l.cols >= minSelectedRow && l.Shape.Size() >= minSelected
 }
 
 // selectRows adds a step that copies each run of rows from the operand that it selects.

@@ -84,12 +84,22 @@ func (c *compiler) fold(when section, fn ir.Fn, dst, src value) value {
 	if dst.form == alongCols {
 		kernel = c.kernel.vec.FoldCols(fn, src.dtype)
 	}
-	return c.other(when, dst, src, func(f *frame) {
-		rows, cols := f.extents(src.form)
-		if dst.form == scalar {
+	isTotal := dst.form == scalar
+	run := func(to, from unsafe.Pointer, rows, cols int) {
+		if isTotal {
 			rows, cols = 1, rows*cols
 		}
-		kernel(f.addresses[dst.slot], vec.Rows{At: f.addresses[src.slot], Stride: cols * size}, rows, cols)
+		kernel(to, vec.Rows{At: from, Stride: cols * size}, rows, cols)
+	}
+	if c.tiles == 1 { // so that it can be a call, which needs no frame
+		var whole frame
+		whole.resize(c.rows, c.cols)
+		rows, cols := whole.extents(src.form)
+		return c.apply(when, func(to, from, _, _ unsafe.Pointer, _ int, _ vec.Scalars) { run(to, from, rows, cols) }, dst, src)
+	}
+	return c.other(when, dst, src, func(f *frame) {
+		rows, cols := f.extents(src.form)
+		run(f.addresses[dst.slot], f.addresses[src.slot], rows, cols)
 	})
 }
 
