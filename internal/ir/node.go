@@ -18,8 +18,8 @@ type Op interface {
 
 // Node applies an op to operands.
 type Node struct {
-	Op   Op
 	In   []*Value // nil for an absent operand
+	Op   Op
 	Out  []*Value
 	Site string // where the user's code asked for it
 
@@ -39,6 +39,14 @@ var serials atomic.Uint64
 
 // Serial returns a number above 0 that no other value has.
 func (v *Value) Serial() uint64 { return v.serial }
+
+// first returns the first result of v's node. Nearly always that is v, and the node is not read.
+func (v *Value) first() *Value {
+	if v.Index == 0 {
+		return v
+	}
+	return v.Node.Out[0]
+}
 
 // typeLists holds room for the types of a node's operands, which are needed only to infer its own.
 var typeLists = sync.Pool{New: func() any { return new([]Type) }}
@@ -65,10 +73,10 @@ func newNode(op Op, in []*Value, results int) *Node {
 	var n *Node
 	if results == 1 {
 		whole := new(struct {
-			node  Node
+			value Value // these lie in the order in which a walk reads them
 			in    [2]*Value
+			node  Node
 			out   [1]*Value
-			value Value
 		})
 		n = &whole.node
 		n.In = slices.Clip(append(whole.in[:0], in...))
@@ -166,7 +174,7 @@ func sorted(given, roots []*Value, only Reach) []*Node {
 	var seen Table[bool] // by a node's first result
 	for _, v := range given {
 		if v != nil {
-			seen.Set(v.Node.Out[0], true)
+			seen.Set(v.first(), true)
 		}
 	}
 	// visit is a node with the first operand that is yet to be looked at.
@@ -192,7 +200,7 @@ func sorted(given, roots []*Value, only Reach) []*Node {
 		if v == nil || only != 0 && v.Node.reach&only == 0 {
 			continue
 		}
-		if met := seen.At(v.Node.Out[0]); !*met {
+		if met := seen.At(v.first()); !*met {
 			*met = true
 			stack = append(doubled(stack), visit{node: v.Node})
 		}
