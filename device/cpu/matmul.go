@@ -125,7 +125,9 @@ func matMulKernel[T gemm.Float](d *device, e gemm.Engine[T], p matMul, threads i
 			}
 		}
 		if p.batch*job.Parts() == 1 && !prepacked {
-			return wholeProduct(e, factor(c, 0, p.m, p.n, false), factor(a, 0, p.m, p.k, p.TransA), factor(b, 0, p.k, p.n, p.TransB), ep, scratch), nil
+			left := factor(a, 0, p.m, p.k, p.TransA)
+			right := factor(b, 0, p.k, p.n, p.TransB)
+			return wholeProduct(e, factor(c, 0, p.m, p.n, false), left, right, ep, scratch), nil
 		}
 		body := func(worker, item int) {
 			i, part := item/job.Parts(), item%job.Parts()

@@ -19,6 +19,7 @@ func twinShapes(steps int) []residentShape {
 		{chunks: 1, vector: 4, tiles: 2, deep: min(steps, 3), threads: many},
 		{chunks: 1, vector: 4, tiles: 4, deep: min(steps, 2), threads: few},
 		{chunks: 1, vector: 2, tiles: 2, deep: min(steps, 3), threads: many},
+		{chunks: 1, vector: 2, tiles: 4, deep: min(steps, 2), threads: few},
 		{chunks: 3, vector: 4, tiles: 2, deep: 1, threads: few},
 	}
 }

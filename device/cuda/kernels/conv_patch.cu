@@ -263,6 +263,7 @@ KERNEL __launch_bounds__(THREADS, 1) conv_patch(const T* x, const T* filter, T* 
     }
     __syncthreads();
     if (threadIdx.x % 32 < OUT_LANES) totals.share(threadIdx.x / 32, threadIdx.x % 32 * 8, 8 * OUT_LANES);
+    __syncthreads();  // collect has one too, but with that alone racecheck reports hazards across it
     totals.collect(partial, THREADS / 32, 8 * OUT_LANES, part, first_out, g.out);
   }
 }

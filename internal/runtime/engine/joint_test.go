@@ -145,7 +145,8 @@ func TestBothGradientsShareAKernel(t *testing.T) {
 	})
 	t.Run("cuda", func(t *testing.T) {
 		d := testdevice.Open(t, "cuda")
-		_, counts := check(t, d, autotune.Config{Force: []string{"resident/*+twin"}}, 13, 113, 16, 88)
+		forced := []string{"resident/16x16+twin", "resident/16x16+before+twin"}
+		_, counts := check(t, d, autotune.Config{Force: forced}, 13, 113, 16, 88)
 		assert.Equal(t, !testdevice.IsBeforeAmpere(d), counts["twin"]+counts["before+twin"] == 1)
 	})
 }
