@@ -116,9 +116,9 @@ func Arguments[Address any](l Launch, in, out []Address, space Address) []any {
 func (t Target) Program(call driver.Call) Program {
 	switch op := call.Op.(type) {
 	case ir.Pool:
-		return t.pool("pool", op.Pooling, call, result(1), op.Taps())
+		return t.pool(op, call)
 	case ir.PoolGrad:
-		return t.pool("pool_grad", op.Pooling, call, operand(1), outputsTried(op.Window))
+		return t.poolGrad(op, call)
 	case ir.ArgSort:
 		return t.ArgSort(op, call.In[0])
 	default:

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/internal/ir"
 )
@@ -42,26 +41,4 @@ func outputsTried(w ir.Window) int {
 		steps *= taps
 	}
 	return steps
-}
-
-// pool plans pooling or its gradient. Each takes a tensor and gives one, and may give or take
-// taps. A thread tries so many places for its pixel.
-func (t Target) pool(entry string, p ir.Pooling, call driver.Call, taps any, visits int) Program {
-	in, out := call.In[0], call.Out[0]
-	ix := csource.IndexerFor(in, out)
-	channels := in.Shape[in.Rank()-1]
-	vector := t.vectorWidth(in.DType, channels)
-	if out.Shape.Size() < t.Units*t.Threads { // too few to fill the GPU, as in global pooling
-		vector = 1
-	}
-	macros := WindowMacros(p.Window, in.DType, ix)
-	macros["V"] = vector
-	macros["MAX"] = p.Fn == ir.Max
-	macros["TAP"] = p.TapType()
-	macros["TAPPED"] = len(call.Out) > 1
-	count := out.Shape.Size() / vector
-	launch := t.each(entry, count, visits*vector,
-		operand(0), result(0), taps,
-		ix.Numbers(count), ix.Divisors(channels/vector), Images(p.Window, ix))
-	return Program{Source: text("window.h", "pool.h"), Macros: macros, Threads: t.Threads, Launches: []Launch{launch}}
 }
