@@ -143,10 +143,30 @@ func (a Array) SetInt(i int, v int64) {
 // Floats returns a copy of the elements as float64.
 func (a Array) Floats() []float64 {
 	out := make([]float64, a.Shape.Size())
-	for i := range out {
-		out[i] = a.Float(i)
-	}
+	a.ReadFloats(out, 0)
 	return out
+}
+
+// ReadFloats fills dst with the elements from first on, several times as fast as [Array.Float] would.
+func (a Array) ReadFloats(dst []float64, first int) {
+	switch end := first + len(dst); a.DType {
+	case Float16:
+		for i, bits := range As[uint16](a.Data)[first:end] {
+			dst[i] = float64(float16.Frombits(bits).Float32())
+		}
+	case BFloat16:
+		for i, bits := range As[uint16](a.Data)[first:end] {
+			dst[i] = float64(math.Float32frombits(uint32(bits) << 16))
+		}
+	case Float32:
+		for i, v := range As[float32](a.Data)[first:end] {
+			dst[i] = float64(v)
+		}
+	default:
+		for i := range dst {
+			dst[i] = a.Float(first + i)
+		}
+	}
 }
 
 // BFloat16Bits rounds v to the nearest bfloat16, ties to even.

@@ -3,6 +3,7 @@ package kernelbench
 import (
 	"bytes"
 	"fmt"
+	"iter"
 	"math"
 	"slices"
 
@@ -58,13 +59,8 @@ func (t Tolerance) Compare(got, want ir.Array) error {
 	if bytes.Equal(got.Data, want.Data) {
 		return nil
 	}
-	floor := t.Floor
-	if t.Summed && want.DType.IsFloat() {
-		floor = max(floor, rootMeanSquare(want))
-	}
 	n, wrong, first, squares := want.Shape.Size(), 0, 0, 0.0
-	for i := range n {
-		distance := distance(got, want, i, floor)
+	for i, distance := range t.distances(got, want) {
 		squares += distance * distance
 		if distance > t.Relative {
 			if wrong++; wrong == 1 {
@@ -79,32 +75,69 @@ func (t Tolerance) Compare(got, want ir.Array) error {
 		ErrWrong, wrong, n, want.Type, t.Relative, pointAt(want.Shape, first), element(got, first), element(want, first))
 }
 
-// distance returns element i's error over its size plus floor, or +Inf where
-// only equality will do.
-func distance(got, want ir.Array, i int, floor float64) float64 {
-	if !want.DType.IsFloat() {
-		if got.Int(i) == want.Int(i) {
-			return 0
+// distances yields the elements that differ, each with its error over its size plus the
+// floor, or with +Inf where only equality will do.
+func (t Tolerance) distances(got, want ir.Array) iter.Seq2[int, float64] {
+	return func(yield func(int, float64) bool) {
+		if !want.DType.IsFloat() {
+			for i := range want.Shape.Size() {
+				if got.Int(i) != want.Int(i) && !yield(i, math.Inf(1)) {
+					return
+				}
+			}
+			return
 		}
-		return math.Inf(1)
+		floor := t.Floor
+		if t.Summed {
+			floor = max(floor, rootMeanSquare(want))
+		}
+		var found [runLength]float64
+		for start, wanted := range runsOf(want) {
+			got.ReadFloats(found[:len(wanted)], start)
+			for i, w := range wanted {
+				if found[i] != w && !yield(start+i, distance(found[i], w, floor)) {
+					return
+				}
+			}
+		}
 	}
-	g, w := got.Float(i), want.Float(i)
-	if g == w || math.IsNaN(g) && math.IsNaN(w) {
+}
+
+func distance(got, want, floor float64) float64 {
+	if math.IsNaN(got) && math.IsNaN(want) {
 		return 0
 	}
-	if d := math.Abs(g-w) / (math.Abs(w) + floor); !math.IsNaN(d) {
+	if d := math.Abs(got-want) / (math.Abs(want) + floor); !math.IsNaN(d) {
 		return d
 	}
 	return math.Inf(1)
+}
+
+const runLength = 512
+
+// runsOf yields an array's elements a run at a time, each with the place of its first.
+func runsOf(a ir.Array) iter.Seq2[int, []float64] {
+	return func(yield func(int, []float64) bool) {
+		var room [runLength]float64
+		for start, n := 0, a.Shape.Size(); start < n; start += runLength {
+			run := room[:min(runLength, n-start)]
+			a.ReadFloats(run, start)
+			if !yield(start, run) {
+				return
+			}
+		}
+	}
 }
 
 // rootMeanSquare leaves out elements that are not finite, and zeros, which are
 // padding rather than sums.
 func rootMeanSquare(a ir.Array) float64 {
 	squares, count := 0.0, 0
-	for i := range a.Shape.Size() {
-		if v := a.Float(i); v != 0 && math.Abs(v) <= math.MaxFloat32 {
-			squares, count = squares+v*v, count+1
+	for _, run := range runsOf(a) {
+		for _, v := range run {
+			if v != 0 && math.Abs(v) <= math.MaxFloat32 {
+				squares, count = squares+v*v, count+1
+			}
 		}
 	}
 	return math.Sqrt(squares / float64(max(count, 1)))

@@ -22,9 +22,9 @@ type judge struct {
 	coarsest ir.DType // a 16-bit type that any result may have passed through, or 0
 	data     []ir.Array
 	operands []ir.Array // samples, as they were loaded
+	first    driver.Candidate
 	want     []ir.Array // samples of the first candidate's results
-	nudged   []ir.Array // the same on slightly larger data, if the task may be unstable
-	notes    driver.Notes
+	nudged   []ir.Array // the same on slightly larger data, once another has disagreed
 }
 
 // seeded returns the generator of all made-up data, so that every process has the same verdicts.
@@ -66,7 +66,7 @@ func newJudge(device driver.Device, task driver.Task) (*judge, error) {
 
 // try runs a program for the first time and returns how long that took. An
 // error that wraps kernelbench.ErrWrong blames the candidate.
-func (j *judge) try(program *kernelbench.Program, notes driver.Notes) (time.Duration, error) {
+func (j *judge) try(program *kernelbench.Program, of driver.Candidate) (time.Duration, error) {
 	if err := j.Poison(); err != nil {
 		return 0, err
 	}
@@ -78,10 +78,7 @@ func (j *judge) try(program *kernelbench.Program, notes driver.Notes) (time.Dura
 		err = j.checkOperands()
 	}
 	if err == nil {
-		err = j.checkResults(notes)
-	}
-	if err == nil && j.nudged == nil && isUsers(j.task) {
-		err = j.nudge(program)
+		err = j.checkResults(of)
 	}
 	if errors.Is(err, kernelbench.ErrWrong) { // undo the damage, lest the next be blamed
 		if err := j.Load(j.data); err != nil {
@@ -110,29 +107,46 @@ func (j *judge) written() ([]ir.Array, error) {
 	return results, err
 }
 
-func (j *judge) checkResults(notes driver.Notes) error {
+func (j *judge) checkResults(of driver.Candidate) error {
 	got, err := j.written()
 	if err != nil || j.want == nil {
-		j.want, j.notes = got, notes
+		j.want, j.first = got, of
 		return err
 	}
-	tolerance := func(a ir.Array) kernelbench.Tolerance { return j.tolerance(a.DType, notes|j.notes) }
+	tolerance := func(a ir.Array) kernelbench.Tolerance { return j.tolerance(a.DType, of.Notes|j.first.Notes) }
 	for i, want := range j.want {
-		if err := tolerance(want).Compare(got[i], want); err != nil {
-			if j.agreesWhereSteady(got, tolerance) {
-				return nil
-			}
-			return fmt.Errorf("result %d is %w", i, err)
+		disagreement := tolerance(want).Compare(got[i], want)
+		if disagreement == nil {
+			continue
 		}
+		if j.nudged == nil && isUsers(j.task) {
+			if err := j.nudge(); err != nil {
+				return err
+			}
+		}
+		if j.agreesWhereSteady(got, tolerance) {
+			return nil
+		}
+		return fmt.Errorf("result %d is %w", i, disagreement)
 	}
 	return nil
 }
 
-// nudge runs the first candidate on data that is off by several rounding errors.
-func (j *judge) nudge(program *kernelbench.Program) error {
+// nudge runs the first candidate again, on data that is off by several rounding errors.
+func (j *judge) nudge() error {
 	const margin = 8 // how many times a steady result may magnify an error
-	factor := 1 + j.tolerance(j.want[0].DType, j.notes).Relative/margin
-	err := j.Load(kernelbench.Periods(seeded(), j.task, factor))
+	plan, err := j.first.Build()
+	if err != nil {
+		return err
+	}
+	defer plan.Close()
+	program, err := j.Link(plan)
+	if err != nil {
+		return err
+	}
+	defer program.Close()
+	factor := 1 + j.tolerance(j.want[0].DType, j.first.Notes).Relative/margin
+	err = j.Load(kernelbench.Periods(seeded(), j.task, factor))
 	if err == nil {
 		_, err = program.Time(1)
 	}

@@ -167,7 +167,7 @@ func (r *race) screen(c *runner) (err error) {
 		return err
 	}
 	defer c.unlink()
-	first, err := r.timed(func() (time.Duration, error) { return r.judge.try(c.program, r.candidates[c.place].Notes) })
+	first, err := r.timed(func() (time.Duration, error) { return r.judge.try(c.program, r.candidates[c.place]) })
 	if err != nil || c.Refusal != "" || r.tuner.config.Deterministic {
 		return err
 	}
