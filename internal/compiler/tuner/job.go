@@ -21,6 +21,7 @@ type job struct {
 	task       driver.Task
 	candidates []driver.Candidate // in step with Trials
 	defended   bool               // whether the first of those is an incumbent
+	sequel     func() (Request, bool)
 	// The keys of the very task and of its bucket of shapes; zero if the task is
 	// not one to look up.
 	exact, bucket key
@@ -35,7 +36,7 @@ type job struct {
 // start builds the plan, unless the task needs measuring. It runs nothing, so
 // jobs may start at the same time.
 func (j *job) start(t *Tuner, r Request) (err error) {
-	j.tuner, j.task = t, r.Task
+	j.tuner, j.task, j.sequel = t, r.Task, r.Sequel
 	j.Choice = autotune.Choice{Op: ir.Describe(r.Task[0].Op, r.Task[0].In), Site: r.Site}
 	if j.candidates, err = t.device.Candidates(r.Task); err != nil {
 		return err
@@ -155,13 +156,24 @@ func (j *job) build(i int) (driver.Plan, error) {
 
 // compileAhead starts the compilations that a race would wait for one after another. The
 // race meets any error again.
-func (j *job) compileAhead() {
-	for _, i := range j.eligible() {
-		if c := j.candidates[i]; c.Compiles {
+func compileAhead(candidates []driver.Candidate, trials []autotune.Trial) {
+	for i, c := range candidates {
+		if c.Compiles && trials[i].Refusal == "" {
 			if plan, err := c.Build(); err == nil {
 				plan.Close()
 			}
 		}
+	}
+}
+
+// compileSequel does so for the request that will follow this one.
+func (j *job) compileSequel() {
+	if j.sequel == nil {
+		return
+	}
+	if r, ok := j.sequel(); ok {
+		candidates, _ := j.tuner.device.Candidates(r.Task)
+		compileAhead(candidates, screen(j.tuner.config, r, candidates))
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 const (
 	finalists   = 4
 	finalRounds = 6
+	screenings  = 3 // the samples of a candidate before the final
 	// A run this long is not worth more than one look in screening.
 	longRun = 20 * time.Millisecond
 )
@@ -180,10 +181,25 @@ func (r *race) screen(c *runner) (err error) {
 	if err := r.sample(c); err != nil || c.Time > longRun {
 		return err
 	}
+	// Single runs are enough to rule out one that is far behind, if they all say so.
+	for looks := 1; r.isFarBehind(c); looks++ {
+		if looks == screenings {
+			return nil
+		}
+		if err := r.sample(c); err != nil {
+			return err
+		}
+	}
 	if err := r.pace(c); err != nil {
 		return err
 	}
 	return errors.Join(r.sample(c), r.sample(c))
+}
+
+// isFarBehind reports whether a runner's single run, less its launch, takes twice what a finalist may.
+func (r *race) isFarBehind(c *runner) bool {
+	const launch = 50 * time.Microsecond
+	return len(r.leaders) > 0 && float64(c.Time-launch) > 2*r.tuner.effort.reach*float64(r.leaders[0].Time)
 }
 
 // pace sets the length of a runner's bursts.

@@ -57,6 +57,9 @@ type Request struct {
 	// Incumbent, unless nil, comes before them all, so that only a measurement can unseat it.
 	Incumbent *driver.Candidate
 	Haste     Haste
+	// Sequel, unless nil, returns any request that will come once this one has its plan. If this
+	// one is measured, the sequel's kernels compile meanwhile.
+	Sequel func() (Request, bool)
 }
 
 // Haste says how much a request is worth measuring.
@@ -151,7 +154,10 @@ func (t *Tuner) tune(jobs []*job, earlier []autotune.Choice) error {
 	end := time.Now().Add(budget - spent)
 	if budget > spent && !t.config.Deterministic {
 		for _, j := range jobs {
-			j.compileAhead()
+			compileAhead(j.candidates, j.Trials)
+		}
+		for _, j := range jobs {
+			j.compileSequel()
 		}
 	}
 	for _, j := range jobs {

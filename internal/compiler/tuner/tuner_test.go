@@ -102,6 +102,37 @@ func TestTheFastestWins(t *testing.T) {
 	})
 }
 
+func TestOneFarBehindGetsOnlySingleRuns(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		d := gpu(spec{Name: "best", Trusted: true, Time: ms}, spec{Name: "behind", Time: 2 * ms}, spec{Name: "far", Time: 4 * ms})
+		c := pick(t, d, autotune.Config{})
+		assert.Equal(t, 4*ms, trialOf(c, "far").Time)
+		assert.Equal(t, 1+screenings, d.Count("runs/far"))
+		assert.Greater(t, d.Count("runs/behind"), d.Count("runs/far"))
+	})
+}
+
+func TestASequelCompilesWhileItsRequestIsMeasured(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		var built []int // the rows of each
+		note := func(stage fakedevice.Stage, call driver.Call) error {
+			if stage == fakedevice.Build {
+				built = append(built, call.In[0].Shape[0])
+			}
+			return nil
+		}
+		r := product(20)
+		r.Sequel = func() (Request, bool) { return product(200), true }
+		compiled := spec{Name: "compiled", Compiles: true, Time: ms, Fail: note}
+		pickAll(t, gpu(plain, compiled), autotune.Config{}, r)
+		assert.Equal(t, []int{20, 200, 20}, built)
+
+		built = nil
+		pickAll(t, gpu(plain, compiled), autotune.Config{}, r)
+		assert.Equal(t, []int{20}, built, "a cached choice has no use for it")
+	})
+}
+
 func TestADisturbedScreeningIsMadeUpFor(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		runs := 0

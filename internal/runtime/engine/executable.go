@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/volute-ml/volute/autotune"
 	"github.com/volute-ml/volute/device"
@@ -50,8 +51,13 @@ func (e *Engine) build(g ir.Graph, haste tuner.Haste) (*executable, error) {
 // pick chooses the kernels.
 func (x *executable) pick(e *Engine, t *tuner.Tuner, haste tuner.Haste) (err error) {
 	requests := make([]tuner.Request, len(x.schedule.Tasks))
+	sequels := sync.OnceValue(func() map[int]lower.Task { return x.firstJoints(e, haste) })
 	for i, task := range x.schedule.Tasks {
 		requests[i] = e.request(task, haste)
+		requests[i].Sequel = func() (tuner.Request, bool) {
+			joint, ok := sequels()[i]
+			return e.request(joint, haste), ok
+		}
 		requests[i].Rivals = e.rivals(task.Calls)
 	}
 	x.plans, x.choices, err = t.Pick(requests)

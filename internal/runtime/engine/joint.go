@@ -22,6 +22,17 @@ func (x *executable) join(e *Engine, haste tuner.Haste) error {
 	return nil
 }
 
+// firstJoints returns those that join will measure first, by the tasks of their kernels.
+func (x *executable) firstJoints(e *Engine, haste tuner.Haste) map[int]lower.Task {
+	joints := map[int]lower.Task{}
+	if e.info.Queued && haste == tuner.Thorough {
+		for _, j := range x.schedule.Junctions(lower.After, e.device.Supports) {
+			joints[j.Apart[0].Task] = j.Task
+		}
+	}
+	return joints
+}
+
 func (x *executable) joinSide(e *Engine, side lower.Side, haste tuner.Haste) error {
 	junctions := x.schedule.Junctions(side, e.device.Supports)
 	if len(junctions) == 0 {

@@ -14,6 +14,7 @@ type Spec struct {
 	Name      string
 	Notes     driver.Notes
 	Trusted   bool
+	Compiles  bool
 	Workspace int
 	// Time is how long each kernel sleeps, and BuildTime how long Build does.
 	// Under testing/synctest they are all the time that passes.
@@ -68,7 +69,7 @@ func (d *Device) Candidates(task driver.Task) ([]driver.Candidate, error) {
 			s.Trusted = false
 		}
 		candidates[i] = driver.Candidate{
-			Name: s.Name, Notes: s.Notes, Trusted: s.Trusted,
+			Name: s.Name, Notes: s.Notes, Trusted: s.Trusted, Compiles: s.Compiles,
 			Build: func() (driver.Plan, error) { return d.build(s, task) },
 		}
 	}
