@@ -65,6 +65,7 @@ func smallCases(half ir.DType) []conformance.Case {
 	l := conformance.NewLoop(50, 3)
 	l.Reduce(ir.Max, ir.Float32, l.Cast(ir.BFloat16, l.Input(ir.Float16)), 0)
 	thin := square(half, 1, 9, 3, 16, 1, 1)
+	halving := ir.Pooling{Window: conformance.Window([]int{8, 8}, []int{2, 2}, 2, 0), Fn: ir.Add}
 	return []conformance.Case{
 		l.Case(),
 		conformance.Ranging(half, []int{9001, 7}, 0),
@@ -78,9 +79,11 @@ func smallCases(half ir.DType) []conformance.Case {
 		square(half, 1, 4, 256, 32, 1, 1).Forward(),
 		conformance.Joined(conformance.Rectifying, square(half, 1, joinable, 8, 8, 1, 1).Forward(), conformance.SampledMoments, true),
 		conformance.Joined(conformance.Rectifying, squareDepthwise(half, 1, joinable, 8, 3, 1).Forward(), conformance.SampledMoments, true),
+		conformance.Twinned(nil, square(half, 32, joinable, 8, 8, 1, 1), nil, false),
 		matmulCase(ir.Float32, 8, 8, 8, ir.MatMul{}, false, false),
 		embeddingGrad(ir.Float32, 256, 9, 8),
 		conformance.Of(ir.Pool{Pooling: ir.Pooling{Window: thin.Window, Fn: ir.Max}}, ir.TypeOf(half, 1, 9, 9, 8)),
+		conformance.Of(ir.PoolGrad{Pooling: halving}, ir.TypeOf(half, 1, 4, 4, 8)),
 		conformance.Of(ir.Gather{}, ir.TypeOf(half, 1, 96, 128), ir.TypeOf(ir.Int32, 1, 50, 1)),
 		conformance.Of(ir.CrossEntropy{}, ir.TypeOf(half, 2, 9), ir.TypeOf(ir.Int64, 2)),
 		conformance.Of(ir.ArgSort{}, ir.TypeOf(half, 1, 8, 1)),
