@@ -10,8 +10,8 @@ import (
 
 // This file plans resident_twin.cuh, which makes a 1×1 filter's gradient together with the input's.
 
-// twinShapes lists what was fastest on an H100 for a sum of so many steps. Fewer warps have
-// more registers, and fewer copies of the filter's gradient.
+// twinShapes lists those to try for a sum of so many steps. Fewer warps have more registers, and
+// fewer copies of the filter's gradient, which a card with less shared memory may need.
 func twinShapes(steps int) []residentShape {
 	const many, few = 384, 256
 	return []residentShape{
