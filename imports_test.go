@@ -104,7 +104,7 @@ var levels = [][]string{
 	{"internal/ir/view"},
 	{"internal/ir"},
 
-	{"internal/hostmem"},
+	{"internal/hostmem", "internal/intmath"},
 }
 
 // strangers lists folders that must not import others, though they stand above them.

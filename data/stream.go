@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/internal/dist/ranks"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 func failure[T any](err error) iter.Seq2[T, error] {
@@ -82,7 +83,7 @@ func Bucket[T any](items iter.Seq2[T, error], size, width int, length func(T) in
 	return func(yield func([]T, error) bool) {
 		buckets := map[int][]T{}
 		more := each(items, yield, func(item T) bool {
-			key := roundUp(length(item), width)
+			key := intmath.RoundUp(length(item), width)
 			group := append(buckets[key], item) //nolint:gocritic // it is stored or handed on below
 			if len(group) < size {
 				buckets[key] = group

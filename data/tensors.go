@@ -9,6 +9,7 @@ import (
 
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/internal/gorgonia/tensors"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -78,7 +79,7 @@ func Pad[T Element](sequences [][]T, p Padding[T]) (padded, lengths *tensor.Dens
 		counts[row] = int32(len(s) / features)
 		steps = max(steps, len(s)/features)
 	}
-	steps = roundUp(steps, max(p.Width, 1))
+	steps = intmath.RoundUp(steps, max(p.Width, 1))
 	elements := slices.Repeat([]T{p.Fill}, steps*len(sequences)*features)
 	shape := []int{steps, len(sequences)}
 	if p.BatchFirst {
@@ -125,5 +126,3 @@ func Unpad[T Element](padded, lengths tensor.Tensor) ([][]T, error) {
 	}
 	return sequences, nil
 }
-
-func roundUp(n, multiple int) int { return (n + multiple - 1) / multiple * multiple }

@@ -4,6 +4,8 @@ import (
 	"image"
 	"image/color"
 	"math"
+
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // picture is a decoded image, as planes in the colours and at the resolutions that its
@@ -91,8 +93,8 @@ func pictureOf(decoded image.Image, studio bool) *picture {
 func (p *picture) plane(samples []uint8, stride int, span image.Point) plane {
 	return plane{
 		bytes:  samples,
-		width:  (p.width + span.X - 1) / span.X,
-		height: (p.height + span.Y - 1) / span.Y,
+		width:  intmath.CeilDiv(p.width, span.X),
+		height: intmath.CeilDiv(p.height, span.Y),
 		stride: stride,
 		spanX:  span.X,
 		spanY:  span.Y,

@@ -5,6 +5,7 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -153,7 +154,7 @@ func wholeProduct[T gemm.Float](e gemm.Engine[T], c, a, b gemm.Matrix[T], ep gem
 
 func packFactor[T gemm.Float](d *device, m *memory, e gemm.Engine[T], p matMul) (packed []T, refresh func(), err error) {
 	b, size := elements[T](m.in, p.right), e.PackedLen(p.k, p.n)
-	panels := gemm.CeilDiv(p.n, e.Panel())
+	panels := intmath.CeilDiv(p.n, e.Panel())
 	pack := func(_, item int) {
 		i, lo := item/panels, item%panels*e.Panel()
 		hi := min(lo+e.Panel(), p.n)

@@ -3,6 +3,7 @@ package cpu
 import (
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // rangeLoop is work on n independent items, done a range at a time.
@@ -19,8 +20,8 @@ type rangeLoop struct {
 // ranged returns the kernel that shares out a loop.
 func (d *device) ranged(l rangeLoop) *kernel {
 	team := min(d.pool.Workers(l.nanoseconds), l.n)
-	l.scratch += l.scratchPerItem * ((l.n + team - 1) / team)
-	scratch := (l.scratch + driver.Alignment - 1) / driver.Alignment * driver.Alignment
+	l.scratch += l.scratchPerItem * intmath.CeilDiv(l.n, team)
+	scratch := driver.Aligned(l.scratch)
 	return &kernel{workspace: team * scratch, bind: func(m *memory) (func(), error) {
 		do := l.bind(m)
 		body := func(worker, part int) {

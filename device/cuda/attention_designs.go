@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -146,7 +147,7 @@ func (d *Device) occupying(a attention, design attentionDesign) (designs []atten
 	for _, part := range a.parts() {
 		t := &teamed.tilings[part]
 		if a.blocks(part) < t.resident*d.gpu.SMs {
-			t.teams = min(ceilDiv(a.steps(part, *t), unsharedSteps), t.resident)
+			t.teams = min(intmath.CeilDiv(a.steps(part, *t), unsharedSteps), t.resident)
 		}
 	}
 	if teamed != design {
@@ -156,7 +157,7 @@ func (d *Device) occupying(a attention, design attentionDesign) (designs []atten
 	if shares := min(2*d.gpu.SMs/a.blocks(forwardPart), mostShares); shares > 2 && steps > unsharedSteps {
 		split := teamed
 		split.tilings[forwardPart] = design.tilings[forwardPart]
-		split.shares = ceilDiv(steps, ceilDiv(steps, shares))
+		split.shares = intmath.CeilDiv(steps, intmath.CeilDiv(steps, shares))
 		designs = slices.Insert(designs, 0, split)
 	}
 	return append(designs, design)
@@ -164,24 +165,24 @@ func (d *Device) occupying(a attention, design attentionDesign) (designs []atten
 
 func (a attention) blocks(part attentionPart) int {
 	if part == keysPart {
-		return a.Batch * a.KeyHeads * ceilDiv(a.Keys, teamRows)
+		return a.Batch * a.KeyHeads * intmath.CeilDiv(a.Keys, teamRows)
 	}
-	return a.Batch * a.Heads * ceilDiv(a.Queries, teamRows)
+	return a.Batch * a.Heads * intmath.CeilDiv(a.Queries, teamRows)
 }
 
 // steps returns how many tiles pass a block by, for one head.
 func (a attention) steps(part attentionPart, t attentionTiling) int {
 	if part == keysPart {
-		return ceilDiv(a.Queries, t.step)
+		return intmath.CeilDiv(a.Queries, t.step)
 	}
-	return ceilDiv(a.Keys, t.step)
+	return intmath.CeilDiv(a.Keys, t.step)
 }
 
 // sums returns the most floats that a thread adds up.
 func (a attention) sums(part attentionPart) int {
 	const panel = 64
-	keys := roundUp(a.Width, panel) * teamRows / teamThreads
-	values := roundUp(a.ValueWidth, panel) * teamRows / teamThreads
+	keys := intmath.RoundUp(a.Width, panel) * teamRows / teamThreads
+	values := intmath.RoundUp(a.ValueWidth, panel) * teamRows / teamThreads
 	return [...]int{forwardPart: values, queriesPart: keys, keysPart: keys + values}[part]
 }
 
@@ -205,8 +206,8 @@ func (a attention) teamsInRegisters(part attentionPart, step int, warpgroups boo
 // teamBytes returns the shared memory for a team's tiles, which later holds what it hands over.
 func (a attention) teamBytes(part attentionPart, t attentionTiling) int {
 	const peaksAndTotals = 4
-	key := roundUp(a.Width*a.dtype.Size(), panelBytes)
-	value := roundUp(a.ValueWidth*a.dtype.Size(), panelBytes)
+	key := intmath.RoundUp(a.Width*a.dtype.Size(), panelBytes)
+	value := intmath.RoundUp(a.ValueWidth*a.dtype.Size(), panelBytes)
 	own := key + value
 	passing := key + value
 	switch part {
@@ -216,5 +217,5 @@ func (a attention) teamBytes(part attentionPart, t attentionTiling) int {
 		passing += queryFacts * floatBytes
 	}
 	handed := (a.sums(part) + peaksAndTotals) * teamThreads * floatBytes
-	return roundUp(max(teamRows*own+t.stages*t.step*passing, handed), tileAlignment)
+	return intmath.RoundUp(max(teamRows*own+t.stages*t.step*passing, handed), tileAlignment)
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -98,7 +99,7 @@ func (b *builder) attentionGradient(a attention, d attentionDesign) *kernel {
 	ofQueries, queriesLaunch := b.scoring(a, d, queriesPart)
 	ofKeys, keysLaunch := b.scoring(a, d, keysPart)
 	ofBias := b.summing(a, d, "attention_bias_grad")
-	padded := roundUp(a.Queries, d.tilings[keysPart].step)
+	padded := intmath.RoundUp(a.Queries, d.tilings[keysPart].step)
 	facts := a.Batch * a.Heads * padded * queryFacts
 	teams := d.tilings[keysPart].teams
 	termBytes := a.biasTerms(teams) * floatBytes

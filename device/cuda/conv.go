@@ -9,6 +9,7 @@ import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/device/internal/plain"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -136,7 +137,7 @@ func residentBlocks(gpu cu.GPU, blocksPerSM, shared int) int {
 func (b *builder) inParts(parts int, result ir.Type, core *kernel) *kernel {
 	partial := ir.TypeOf(ir.Float32, parts, result.Shape.Size())
 	sum := b.sumRows(partial, result)
-	scratch := aligned(partial.Bytes())
+	scratch := driver.Aligned(partial.Bytes())
 	h := &halves{late: []int{0}}
 	h.first = &kernel{record: func(s *stream, m operands) error {
 		return core.record(s, operands{m.in, append([]cu.Ptr{m.workspace}, m.out[1:]...), m.workspace.Add(scratch)})
@@ -303,7 +304,7 @@ func (b *builder) directConv(c convolution) *kernel {
 		default:
 			const threads, teams = 1024, 8
 			n := c.filter.Shape.Size()
-			g := grid{ceilDiv(n, teams), threads, threads / warp * teams * c.DType.Compute().Size()}
+			g := grid{intmath.CeilDiv(n, teams), threads, threads / warp * teams * c.DType.Compute().Size()}
 			return s.start(f, g, t.X, t.Filter, t.Y, ix.Numbers(n), ix.Numbers(c.y.Shape.Size()/c.Out), channels, images)
 		}
 	}}

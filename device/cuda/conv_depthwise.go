@@ -6,6 +6,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -69,7 +70,7 @@ func (t depthwise) axis(axis, extent int) depthwiseAxis {
 		a.firstInput = w.Before[axis]/stride - (w.Kernel[axis]-1)/stride*a.dilation
 		a.firstOutput = -(w.Before[axis] % stride)
 	}
-	a.regions = ceilDiv(a.outputs-a.firstOutput, extent*a.dilation) * min(a.dilation, a.outputs)
+	a.regions = intmath.CeilDiv(a.outputs-a.firstOutput, extent*a.dilation) * min(a.dilation, a.outputs)
 	return a
 }
 
@@ -105,9 +106,9 @@ func (t depthwise) lanes() int {
 	}
 	vectors := t.In / t.channels
 	busy := func(lanes int) float64 {
-		share := float64(vectors*(depthwiseThreads/lanes)) / float64(ceilDiv(vectors, lanes))
+		share := float64(vectors*(depthwiseThreads/lanes)) / float64(intmath.CeilDiv(vectors, lanes))
 		if bytes := lanes * t.channels * t.DType.Size(); lanes < vectors {
-			share *= float64(bytes) / float64(roundUp(bytes, sector)+sector/2)
+			share *= float64(bytes) / float64(intmath.RoundUp(bytes, sector)+sector/2)
 		}
 		return share
 	}
@@ -148,16 +149,16 @@ func (t depthwise) launch(gpu cu.GPU) (l cu.Launch, geometry []byte, parts int) 
 	regions := t.Batch * rows.regions * columns.regions
 	l.Block = cu.Dim{X: t.lanes(), Y: depthwiseThreads / t.lanes()}
 	l.Shared = t.sharedBytes()
-	groups := ceilDiv(t.In/t.channels, l.Block.X)
+	groups := intmath.CeilDiv(t.In/t.channels, l.Block.X)
 	regionsOfBlock := l.Block.Y / (t.down * t.across)
-	turns := ceilDiv(regions, regionsOfBlock*max(residentBlocks(gpu, t.blocks, l.Shared)/groups, 1))
+	turns := intmath.CeilDiv(regions, regionsOfBlock*max(residentBlocks(gpu, t.blocks, l.Shared)/groups, 1))
 	switch {
 	case len(t.guests.After.Sums()) > 0:
 		turns = min(turns, maxTerms/(t.rows*t.columns))
 	case turns >= manyTurns && t.strides() && t.Taps() <= smallFilter && t.Direction != cudnn.FilterGrad:
 		turns = fewTurns // such blocks start cheaply and wait only for memory, so many short ones even out the load
 	}
-	parts = ceilDiv(regions, regionsOfBlock*turns)
+	parts = intmath.CeilDiv(regions, regionsOfBlock*turns)
 	l.Grid.X = groups * parts
 	geometry = slices.Concat(rows.argument(), columns.argument(),
 		narrowIndex.Numbers(t.In, regions), narrowIndex.Divisors(groups), narrowIndex.Numbers(parts))

@@ -6,6 +6,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // depthwiseShape says how the work is dealt to threads.
@@ -66,8 +67,8 @@ func (c convolution) fitted(s depthwiseShape) depthwiseShape {
 		s.ahead *= 4
 	}
 	if c.spreads() {
-		s.rows = roundUp(s.rows, w.Stride[1])
-		s.columns = roundUp(s.columns, w.Stride[2])
+		s.rows = intmath.RoundUp(s.rows, w.Stride[1])
+		s.columns = intmath.RoundUp(s.columns, w.Stride[2])
 	}
 	return s
 }

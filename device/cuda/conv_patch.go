@@ -9,6 +9,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -46,13 +47,13 @@ type patchAxis struct {
 	stride                int // the positions from one result to the next
 }
 
-func (a patchAxis) tiles() int { return ceilDiv(a.outputs, a.tile) }
+func (a patchAxis) tiles() int { return intmath.CeilDiv(a.outputs, a.tile) }
 
 func (a patchAxis) positions() int { return (a.tile-1)*a.stride + (a.taps-1)*a.spacing + 1 }
 
 // evened returns the axis in as few tiles as a size allows, of about equal size.
 func (a patchAxis) evened(size int) patchAxis {
-	a.tile = ceilDiv(a.outputs, ceilDiv(a.outputs, size))
+	a.tile = intmath.CeilDiv(a.outputs, intmath.CeilDiv(a.outputs, size))
 	return a
 }
 
@@ -81,7 +82,7 @@ func (c convolution) axisByPixels(axis int) patchAxis {
 // inPairs returns the axis with a position for each result, and two taps in one. It reports whether that can be.
 func (a patchAxis) inPairs() (patchAxis, bool) {
 	ok := a.stride <= 2 && a.spacing == 1
-	a.taps = ceilDiv(a.taps, 2)
+	a.taps = intmath.CeilDiv(a.taps, 2)
 	a.spacing = 2 / a.stride
 	a.stride = 1
 	return a, ok
@@ -97,7 +98,7 @@ func (t patched) outputs() int {
 	return out
 }
 
-func (t patched) groups() int { return ceilDiv(t.outputs(), wgmmaRows) }
+func (t patched) groups() int { return intmath.CeilDiv(t.outputs(), wgmmaRows) }
 
 // outLanes returns the threads that share a pixel of those.
 func (t patched) outLanes() int { return ceilPow2(min(t.outputs(), wgmmaRows) / chunkElements) }
@@ -161,7 +162,7 @@ func (t patched) code(entry, file string, defines map[string]any, products ...wg
 
 // channelsBytes returns the size of a struct Channels.
 func channelsBytes(loop *fusion.Guest, chunks int) int {
-	return roundUp(chunks*chunkElements*loop.ChannelBytes(), chunkBytes)
+	return intmath.RoundUp(chunks*chunkElements*loop.ChannelBytes(), chunkBytes)
 }
 
 // channelRegisters returns about how many a thread needs for a loop's eight channels.
@@ -257,31 +258,31 @@ func (t patched) cycles(gpu cu.GPU) int {
 	products := t.rows.taps * t.columns.taps * t.planes() / 2 * t.productsOfPieces()
 	chunks := chunksOfThread(t.rows.positions(), t.columns.positions(), t.inLanes())
 	chunks += chunksOfThread(t.rows.tile, t.columns.tile, t.outLanes())
-	return ceilDiv(t.tiles(), t.parts(gpu)) * (perTile + products*t.pixels()/2 + perChunk*chunks)
+	return intmath.CeilDiv(t.tiles(), t.parts(gpu)) * (perTile + products*t.pixels()/2 + perChunk*chunks)
 }
 
 // pixels returns the columns of a tile's product.
 func (t patched) pixels() int {
-	return roundUp((t.rows.tile-1)*t.columns.positions()+t.columns.tile, chunkElements)
+	return intmath.RoundUp((t.rows.tile-1)*t.columns.positions()+t.columns.tile, chunkElements)
 }
 
 func (t patched) planes() int {
 	in, _ := t.widths()
-	return roundUp(in, wgmmaDepth) / chunkElements
+	return intmath.RoundUp(in, wgmmaDepth) / chunkElements
 }
 
 func (t patched) inLanes() int { return ceilPow2(t.planes()) }
 
 // storedPlanes counts those of all pieces, in whole panels.
 func (t patched) storedPlanes() int {
-	return t.pieces() * roundUp(t.planes(), min(t.inLanes(), lineChunks))
+	return t.pieces() * intmath.RoundUp(t.planes(), min(t.inLanes(), lineChunks))
 }
 
 // teamChunks returns the room for a patch, with what the last products read past its end, and then for the results.
 func (t patched) teamChunks() int {
 	patch := t.storedPlanes()*t.positions() + chunkElements*lineChunks
 	results := t.pixels() * (t.pieces()*max(t.outLanes(), 2) + 1)
-	return roundUp(max(patch, results), lineChunks)
+	return intmath.RoundUp(max(patch, results), lineChunks)
 }
 
 func (t patched) sharedBytes() int {
@@ -295,8 +296,8 @@ type batch struct{ down, across int }
 
 // batchOf returns one of at most so many chunks that goes evenly through pixels with some lanes each.
 func batchOf(height, width, lanes, most int) batch {
-	even := func(all, most int) int { return ceilDiv(all, ceilDiv(all, max(most, 1))) }
-	across := even(ceilDiv(width*lanes, warpgroupThreads), most)
+	even := func(all, most int) int { return intmath.CeilDiv(all, intmath.CeilDiv(all, max(most, 1))) }
+	across := even(intmath.CeilDiv(width*lanes, warpgroupThreads), most)
 	return batch{even(height, most/across), across}
 }
 
@@ -322,7 +323,7 @@ func (t patched) writes() batch {
 
 // chunksOfThread returns the turns that a team's threads take at pixels with some lanes each.
 func chunksOfThread(height, width, lanes int) int {
-	return height * ceilDiv(width*lanes, warpgroupThreads)
+	return height * intmath.CeilDiv(width*lanes, warpgroupThreads)
 }
 
 func (b *builder) patchConv(t patched) *kernel {
@@ -343,8 +344,8 @@ func (b *builder) patchConv(t patched) *kernel {
 
 	parts := t.parts(b.gpu)
 	if len(t.guests.After.Sums()) > 0 {
-		terms := ceilDiv(t.tiles(), parts*t.crew().teams) * chunksOfThread(t.rows.tile, t.columns.tile, t.outLanes())
-		parts = min(parts*ceilDiv(terms, maxTerms), t.tiles())
+		terms := intmath.CeilDiv(t.tiles(), parts*t.crew().teams) * chunksOfThread(t.rows.tile, t.columns.tile, t.outLanes())
+		parts = min(parts*intmath.CeilDiv(terms, maxTerms), t.tiles())
 	}
 	launch := grid{t.groups() * parts, t.crew().teams * warpgroupThreads, t.sharedBytes()}
 	return b.hosting(t.convolution, parts, &kernel{record: func(s *stream, m operands) error {

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -33,7 +34,7 @@ func (c convolution) tiledForGrad(gpu cu.GPU) (patchedGrad, bool) {
 	t, ok := c.forPatchedGrad()
 	for width := mostGradPixels; ok && width >= fewestPixels; width -= wgmmaDepth {
 		t.columns = t.columns.evened(width)
-		t.columns.tile = roundUp(t.columns.tile, wgmmaDepth)
+		t.columns.tile = intmath.RoundUp(t.columns.tile, wgmmaDepth)
 		for height := mostGradPixels / t.columns.tile; height*t.columns.tile >= fewestPixels; height-- {
 			t.rows = t.rows.evened(height)
 			if t.hasRegisters() && t.sharedBytes() <= gpu.MaxShared {
@@ -44,7 +45,7 @@ func (c convolution) tiledForGrad(gpu cu.GPU) (patchedGrad, bool) {
 	return t, false
 }
 
-func (t patchedGrad) planes() int { return ceilDiv(t.In, chunkElements) }
+func (t patchedGrad) planes() int { return intmath.CeilDiv(t.In, chunkElements) }
 
 func (t patchedGrad) threads() int { return t.columns.taps * warpgroupThreads }
 
@@ -57,10 +58,10 @@ func (t patchedGrad) blocks() int {
 }
 
 // reads and gradients return a thread's chunks of a patch, and of the output's gradient.
-func (t patchedGrad) reads() int { return ceilDiv(t.positions()*t.planes(), t.threads()) }
+func (t patchedGrad) reads() int { return intmath.CeilDiv(t.positions()*t.planes(), t.threads()) }
 
 func (t patchedGrad) gradients() int {
-	return ceilDiv(t.rows.tile*t.columns.tile*t.outLanes(), t.threads())
+	return intmath.CeilDiv(t.rows.tile*t.columns.tile*t.outLanes(), t.threads())
 }
 
 // hasRegisters reports whether those fit beside the sums and the loop.
@@ -79,7 +80,7 @@ func (t patchedGrad) product() wgmma {
 // planeChunks pads a plane of the output's gradient, so that the lanes that fill several at once meet different banks.
 func (t patchedGrad) planeChunks() int {
 	pixels := t.gradients() * t.threads() / t.outLanes()
-	return roundUp(pixels, lineChunks) + lineChunks/t.outLanes()%lineChunks
+	return intmath.RoundUp(pixels, lineChunks) + lineChunks/t.outLanes()%lineChunks
 }
 
 func (t patchedGrad) sharedBytes() int {
@@ -98,8 +99,8 @@ func (b *builder) patchFilterGrad(t patchedGrad) *kernel {
 	f := b.function(t.code("conv_patch_filter_grad", "conv_patch_grad.cu", defines, t.product()))
 
 	parts := max(residentBlocks(b.gpu, t.blocks(), t.sharedBytes())/t.groups(), 1)
-	products := ceilDiv(t.tiles(), parts) * t.rows.tile * t.columns.tile / wgmmaDepth * t.productsOfPieces()
-	parts = min(parts*ceilDiv(products, mostGradProducts), t.tiles())
+	products := intmath.CeilDiv(t.tiles(), parts) * t.rows.tile * t.columns.tile / wgmmaDepth * t.productsOfPieces()
+	parts = min(parts*intmath.CeilDiv(products, mostGradProducts), t.tiles())
 	launch := grid{t.groups() * parts, t.threads(), t.sharedBytes()}
 	return b.inParts(parts, t.filter, &kernel{record: func(s *stream, m operands) error {
 		before, _ := t.guests.arguments(m)

@@ -9,6 +9,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -71,7 +72,7 @@ func (c convolution) residentShapes(gpu cu.GPU) []residentShape {
 	// Each group of channels reads the input, which costs as much as so many more channels.
 	const reading = 32
 	_, out := c.widths()
-	cost := func(s residentShape) int { return ceilDiv(out, s.columns()) * (s.columns() + reading) }
+	cost := func(s residentShape) int { return intmath.CeilDiv(out, s.columns()) * (s.columns() + reading) }
 	shapes := c.fittingShapes(gpu)
 	slices.SortStableFunc(shapes, func(a, b residentShape) int { return cmp.Compare(cost(a), cost(b)) })
 	if far := slices.IndexFunc(shapes, func(s residentShape) bool { return 5*cost(s) > 6*cost(shapes[0]) }); far > 0 {
@@ -142,7 +143,7 @@ func (d *Device) residentCandidates(c convolution, shapesOf func(cu.GPU) []resid
 // steps returns the number that make up a sum.
 func (t resident) steps() int {
 	in, _ := t.widths()
-	return roundUp(t.Taps()*ceilDiv(in, residentStep), t.deep)
+	return intmath.RoundUp(t.Taps()*intmath.CeilDiv(in, residentStep), t.deep)
 }
 
 func (t resident) sharedBytes() int {
@@ -150,7 +151,7 @@ func (t resident) sharedBytes() int {
 	bytes := t.steps()*residentStep*t.columns()*t.DType.Size() + 2*t.columns()*floats
 	bytes += t.columns()*t.guests.After.ChannelBytes() + t.steps()*residentStep*t.guests.Before.ChannelBytes()
 	bytes = max(bytes, t.threads/warp*len(t.guests.After.Sums())*t.columns()*floats)
-	return roundUp(bytes, chunkBytes) + t.twinBytes()
+	return intmath.RoundUp(bytes, chunkBytes) + t.twinBytes()
 }
 
 // axis returns the kernel's Axis.
@@ -169,19 +170,19 @@ func (t resident) axis(axis int) []byte {
 func (b *builder) residentConv(t resident) *kernel {
 	in, out := t.widths()
 	pixels := t.result().Shape.Size() / out
-	tiles := ceilDiv(pixels, t.pixels())
-	groups := ceilDiv(out, t.columns())
+	tiles := intmath.CeilDiv(pixels, t.pixels())
+	groups := intmath.CeilDiv(out, t.columns())
 	warps := t.threads / warp
 	parts := min(max(b.gpu.SMs/groups, 1), tiles)
 	if len(t.guests.After.Sums()) > 0 || t.guests.hasTwin() {
-		parts *= ceilDiv(ceilDiv(tiles, parts*warps)*2*t.tiles, maxTerms)
+		parts *= intmath.CeilDiv(intmath.CeilDiv(tiles, parts*warps)*2*t.tiles, maxTerms)
 	}
 	run := 1
 	if t.Taps() > 1 { // neighbours read the same pixels
-		run = min(ceilDiv(tiles, parts), warps)
+		run = min(intmath.CeilDiv(tiles, parts), warps)
 	}
 	geometry := slices.Concat(t.axis(1), t.axis(2),
-		narrowIndex.Divisors(groups, run, ceilDiv(in, residentStep)),
+		narrowIndex.Divisors(groups, run, intmath.CeilDiv(in, residentStep)),
 		narrowIndex.Numbers(parts, tiles, pixels, in, out, t.Taps(), t.steps()))
 	f := b.function(t.hostSource("conv_resident", map[string]any{
 		"T": t.DType, "I": narrowIndex.I, "THREADS": t.threads,

@@ -4,7 +4,9 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -25,7 +27,7 @@ func twinShapes(steps int) []residentShape {
 }
 
 // twinLanes returns those of four neighbours that have a share of the filter's gradient.
-func (t resident) twinLanes() int { return min(ceilDiv(t.In, 2*t.vector), 4) }
+func (t resident) twinLanes() int { return min(intmath.CeilDiv(t.In, 2*t.vector), 4) }
 
 // twinBytes returns the room for all warps' sums of that gradient, which end the shared memory.
 func (t resident) twinBytes() int {
@@ -33,7 +35,7 @@ func (t resident) twinBytes() int {
 		return 0
 	}
 	columns := t.chunks * 2 * t.twinLanes() * t.vector
-	return t.threads / warp * roundUp(t.Out, residentStep) * columns * ir.Float32.Size()
+	return t.threads / warp * intmath.RoundUp(t.Out, residentStep) * columns * ir.Float32.Size()
 }
 
 // twinArgument returns the kernel's Twin, if it has so many parts.
@@ -43,7 +45,7 @@ func (t resident) twinArgument(m operands, parts int) []byte {
 		x = ir.Divide(t.guests.joint, m.in, m.out).Twin.In[0]
 	}
 	after, _ := t.partials(parts)
-	partial := m.workspace.Add(aligned(after.Bytes()))
+	partial := m.workspace.Add(driver.Aligned(after.Bytes()))
 	return slices.Concat(csource.Number(ir.Int64, int(x)), csource.Number(ir.Int64, int(partial)),
 		narrowIndex.Numbers((t.sharedBytes()-t.twinBytes())/chunkBytes, t.twinLanes()))
 }

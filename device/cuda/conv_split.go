@@ -8,6 +8,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -26,10 +27,10 @@ func (d *Device) splitCandidates(c convolution) []driver.Candidate {
 	if after := c.guests.After; c.guests.Before != nil || len(after.Sums()) > 0 || after.IsSampled() {
 		return nil
 	}
-	pixels, steps := c.y.Shape.Size()/c.Out, ceilDiv(c.Taps()*c.In, splitStep)
+	pixels, steps := c.y.Shape.Size()/c.Out, intmath.CeilDiv(c.Taps()*c.In, splitStep)
 	var tilings []splitTiling
 	for _, t := range []splitTiling{{64, 32, 1}, {32, 32, 1}, {64, 64, 1}, {32, 64, 1}} {
-		tiles := ceilDiv(pixels, t.m) * ceilDiv(c.Out, t.n)
+		tiles := intmath.CeilDiv(pixels, t.m) * intmath.CeilDiv(c.Out, t.n)
 		if tiles > maxWaves*d.gpu.SMs || t.m > 32 && pixels <= 32 || t.n > 32 && c.Out <= 32 {
 			continue
 		}
@@ -51,13 +52,13 @@ func (d *Device) splitCandidates(c convolution) []driver.Candidate {
 
 func (b *builder) splitConv(c convolution, t splitTiling) *kernel {
 	w, ix := c.In3D(), csource.Indexer{I: ir.Int32}
-	pixels, steps := c.y.Shape.Size()/c.Out, ceilDiv(ceilDiv(c.Taps()*c.In, splitStep), t.split)
-	l := cu.Launch{Grid: cu.Dim{X: ceilDiv(pixels, t.m) * t.split, Y: ceilDiv(c.Out, t.n)}, Block: cu.Dim{X: mmaThreads}}
+	pixels, steps := c.y.Shape.Size()/c.Out, intmath.CeilDiv(intmath.CeilDiv(c.Taps()*c.In, splitStep), t.split)
+	l := cu.Launch{Grid: cu.Dim{X: intmath.CeilDiv(pixels, t.m) * t.split, Y: intmath.CeilDiv(c.Out, t.n)}, Block: cu.Dim{X: mmaThreads}}
 	if t.split > 1 {
 		l.Cluster.X = t.split
 	}
 	// The blocks of this kernel and the next should fit side by side.
-	room := b.gpu.MaxShared / max(2, min(ceilDiv(2*l.Grid.Size(), b.gpu.SMs), 4))
+	room := b.gpu.MaxShared / max(2, min(intmath.CeilDiv(2*l.Grid.Size(), b.gpu.SMs), 4))
 	stageBytes, partsBytes := (t.m+t.n)*2*splitStep, t.m*(t.n+8)*4
 	stages := min(steps, max((room-partsBytes)/stageBytes, 3))
 	l.Shared = stages*stageBytes + partsBytes

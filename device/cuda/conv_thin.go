@@ -9,6 +9,7 @@ import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/device/internal/plain"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -32,7 +33,7 @@ func (d *Device) thinCandidates(c convolution) []driver.Candidate {
 	switch {
 	case c.Direction == cudnn.Forward && c.Taps() <= 128:
 		build = (*builder).thinConv
-	case c.Direction == cudnn.FilterGrad && w.Kernel[1]*ceilDiv(w.Kernel[2], 2) <= maxPairs:
+	case c.Direction == cudnn.FilterGrad && w.Kernel[1]*intmath.CeilDiv(w.Kernel[2], 2) <= maxPairs:
 		build = (*builder).thinFilterGrad
 	default:
 		return nil
@@ -60,11 +61,11 @@ type thinTiling struct {
 func tileThin(c convolution, pixels int) thinTiling {
 	w := c.In3D()
 	out, t := w.Output(), thinTiling{convolution: c}
-	t.across = ceilDiv(out[2], max(min(pixels, 128), pixels/out[1]))
-	t.width = ceilDiv(out[2], t.across)
-	t.down = ceilDiv(out[1], pixels/t.width)
-	t.height = ceilDiv(out[1], t.down)
-	t.pitch = roundUp((t.width-1)*w.Stride[2]+roundUp(w.Kernel[2], 2), 2)
+	t.across = intmath.CeilDiv(out[2], max(min(pixels, 128), pixels/out[1]))
+	t.width = intmath.CeilDiv(out[2], t.across)
+	t.down = intmath.CeilDiv(out[1], pixels/t.width)
+	t.height = intmath.CeilDiv(out[1], t.down)
+	t.pitch = intmath.RoundUp((t.width-1)*w.Stride[2]+intmath.RoundUp(w.Kernel[2], 2), 2)
 	t.patch = ((t.height-1)*w.Stride[1] + w.Kernel[1]) * t.pitch
 	return t
 }
@@ -79,20 +80,20 @@ func (t thinTiling) argument() []byte {
 }
 
 // slices returns how many times 16 output channels a block takes.
-func (t thinTiling) slices() int { return min(ceilPow2(ceilDiv(t.Out, 16)), 4) }
+func (t thinTiling) slices() int { return min(ceilPow2(intmath.CeilDiv(t.Out, 16)), 4) }
 
 // plan returns a kernel's macros, and a grid that is all resident and whose
 // blocks take equal numbers of tiles.
 func (t thinTiling) plan(gpu cu.GPU, blocksPerSM, shared int) (map[string]any, cu.Launch, error) {
 	const maxGridY = 65535
-	groups := ceilDiv(t.Out, 16*t.slices())
+	groups := intmath.CeilDiv(t.Out, 16*t.slices())
 	if shared > gpu.MaxShared || groups > maxGridY {
 		return nil, cu.Launch{}, declined("a tile needs %d bytes of shared memory, for each of %d groups", shared, groups)
 	}
 	defines := t.mmaDefines()
 	defines["SLICES"], defines["BLOCKS"] = t.slices(), blocksPerSM
-	turns := ceilDiv(t.tiles(), max(residentBlocks(gpu, blocksPerSM, shared)/groups, 1))
-	return defines, cu.Launch{Grid: cu.Dim{X: ceilDiv(t.tiles(), turns), Y: groups}, Block: cu.Dim{X: mmaThreads}, Shared: shared}, nil
+	turns := intmath.CeilDiv(t.tiles(), max(residentBlocks(gpu, blocksPerSM, shared)/groups, 1))
+	return defines, cu.Launch{Grid: cu.Dim{X: intmath.CeilDiv(t.tiles(), turns), Y: groups}, Block: cu.Dim{X: mmaThreads}, Shared: shared}, nil
 }
 
 func (c convolution) mmaDefines() map[string]any {
@@ -102,7 +103,7 @@ func (c convolution) mmaDefines() map[string]any {
 }
 
 func (b *builder) thinConv(t thinTiling) (*kernel, error) {
-	defines, l, err := t.plan(b.gpu, 4, 8*(16*t.slices()*roundUp(t.Taps(), 4)+t.patch))
+	defines, l, err := t.plan(b.gpu, 4, 8*(16*t.slices()*intmath.RoundUp(t.Taps(), 4)+t.patch))
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +118,7 @@ func (b *builder) thinConv(t thinTiling) (*kernel, error) {
 
 func (b *builder) thinFilterGrad(t thinTiling) (*kernel, error) {
 	copies := 1 + t.In3D().Stride[2]%2
-	defines, l, err := t.plan(b.gpu, 3, 128*roundUp(t.height*t.width, 16)+8*copies*t.patch)
+	defines, l, err := t.plan(b.gpu, 3, 128*intmath.RoundUp(t.height*t.width, 16)+8*copies*t.patch)
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -127,11 +128,11 @@ func (b *builder) twofoldProduct(p twofoldProduct, t twofoldTiling, maxParts int
 	multiply := b.function(p.source("conv_twofold", defines, "mma.cuh", "conv_twofold.cu"))
 
 	rowTiles, columnTiles, steps := p.extents(t)
-	stepsInPart := max(ceilDiv(steps, maxParts), 1)
-	parts := max(ceilDiv(steps, stepsInPart), 1)
+	stepsInPart := max(intmath.CeilDiv(steps, maxParts), 1)
+	parts := max(intmath.CeilDiv(steps, stepsInPart), 1)
 	result := p.result()
 	geometry := slices.Concat(p.down.argument(), p.across.argument(),
-		narrowIndex.Divisors(columnTiles, rowTiles, ceilDiv(p.depth, warpRows)),
+		narrowIndex.Divisors(columnTiles, rowTiles, intmath.CeilDiv(p.depth, warpRows)),
 		narrowIndex.Numbers(p.pixels(), p.pitch, p.depth, p.columns, steps, stepsInPart, result.Shape.Size()))
 	packing := grid{blocks: columnTiles * steps * t.columns() / packedColumns, threads: twofoldThreads}
 	multiplying := grid{rowTiles * columnTiles * parts, twofoldThreads, alignment + twofoldStages*(t.stageBytes()+barrierBytes)}

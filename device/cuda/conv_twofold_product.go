@@ -5,6 +5,7 @@ import (
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cudnn"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // This file writes a convolution as the matrix products of conv_twofold.cu.
@@ -38,7 +39,7 @@ func (c convolution) phases(axis int) []twofoldAxis {
 	phases := make([]twofoldAxis, min(stride, w.Input[axis]))
 	for place := range phases {
 		a := twofoldAxis{
-			windows: ceilDiv(w.Input[axis]-place, stride),
+			windows: intmath.CeilDiv(w.Input[axis]-place, stride),
 			inputs:  windows, stride: 1,
 			outputs: w.Input[axis], place: place, spacing: stride,
 		}
@@ -103,7 +104,7 @@ func (c convolution) widened() (convolution, [3]frame) {
 	if c.joinsTaps() {
 		last := c.Rank - 1
 		x.before[1+last] = c.Before[last]
-		c.In = roundUp(c.In, twofoldVector)
+		c.In = intmath.RoundUp(c.In, twofoldVector)
 		c.Input[last] += c.Before[last] + c.After[last]
 		c.Before[last], c.After[last] = 0, 0
 		x.outer[1+last] = c.Input[last]
@@ -119,11 +120,11 @@ func (p twofoldProduct) pixels() int { return p.Batch * p.down.windows * p.acros
 // extents returns the tiles of the result, and the steps of each.
 func (p twofoldProduct) extents(t twofoldTiling) (rowTiles, columnTiles, steps int) {
 	taps := p.down.taps * p.across.taps
-	columnTiles = ceilDiv(p.columns, t.columns())
+	columnTiles = intmath.CeilDiv(p.columns, t.columns())
 	if p.Direction == cudnn.FilterGrad {
-		return ceilDiv(taps*roundUp(p.depth, warpRows), twofoldRows), columnTiles, ceilDiv(p.pixels(), twofoldStep)
+		return intmath.CeilDiv(taps*intmath.RoundUp(p.depth, warpRows), twofoldRows), columnTiles, intmath.CeilDiv(p.pixels(), twofoldStep)
 	}
-	return ceilDiv(p.pixels(), twofoldRows), columnTiles, taps * ceilDiv(p.depth, twofoldStep)
+	return intmath.CeilDiv(p.pixels(), twofoldRows), columnTiles, taps * intmath.CeilDiv(p.depth, twofoldStep)
 }
 
 func (p twofoldProduct) packedBytes(t twofoldTiling) int {
@@ -153,9 +154,9 @@ func (p twofoldProduct) bestParts(t twofoldTiling, gpu cu.GPU) int {
 	resident := gpu.SMs * t.blocks()
 	tiles := rowTiles * columnTiles
 	cost := func(parts int) int {
-		time := ceilDiv(tiles*parts, resident) * (ceilDiv(steps, parts) + blockStart)
+		time := intmath.CeilDiv(tiles*parts, resident) * (intmath.CeilDiv(steps, parts) + blockStart)
 		if parts > 1 {
-			time += secondLaunch + ceilDiv(partialResult*tiles*parts, resident)
+			time += secondLaunch + intmath.CeilDiv(partialResult*tiles*parts, resident)
 		}
 		return time
 	}

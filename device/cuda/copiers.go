@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // One core copies a few gigabytes a second, a fraction of what the bus carries, and a small
@@ -63,7 +64,7 @@ func (c *crew) run(t transfer, parts driver.Parts) {
 	c.transfer = t
 	c.parts = append(c.parts[:0], parts...)
 	defer clear(c.parts)
-	pieces := int64((len(t.staged) + copyPiece - 1) / copyPiece)
+	pieces := int64(intmath.CeilDiv(len(t.staged), copyPiece))
 	c.unfinished.Store(pieces)
 	c.unclaimed.Store(pieces)
 	for c.helpers.Load() < int64(wanted) {

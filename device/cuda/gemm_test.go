@@ -20,7 +20,7 @@ func TestProductsTakeTurnsInASmallWorkspace(t *testing.T) {
 		candidate := d.fallible("turns", 0, func(b *builder) (*kernel, error) {
 			a, err := b.gemm(cublas.Problem{M: side, N: side, K: depth, In: ir.Float32, Out: ir.Float32}, 0)
 			require.Positive(t, a.Workspace)
-			room := atOnce * aligned(a.Workspace)
+			room := atOnce * driver.Aligned(a.Workspace)
 			return &kernel{workspace: room, record: func(s *stream, m operands) error {
 				list := make([]multiplication, count)
 				for i := range list {

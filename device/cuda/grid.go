@@ -5,6 +5,7 @@ import (
 	"math/bits"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // This file holds what the kernels of most op families share.
@@ -15,7 +16,9 @@ type grid struct{ blocks, threads, shared int }
 const warp, blockThreads = 32, 256
 
 // threadsFor returns a grid with a thread for each of n items.
-func threadsFor(n int) grid { return grid{blocks: ceilDiv(n, blockThreads), threads: blockThreads} }
+func threadsFor(n int) grid {
+	return grid{blocks: intmath.CeilDiv(n, blockThreads), threads: blockThreads}
+}
 
 // start records a kernel that begins with await_inputs.
 func (s *stream) start(f function, g grid, args ...any) error {

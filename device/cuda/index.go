@@ -7,6 +7,7 @@ import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -23,7 +24,7 @@ func (d *Device) scatterCandidates(op ir.Scatter, call driver.Call) []driver.Can
 	if op.Combine == ir.Add && c.out.DType.Compute() == ir.Float32 {
 		// Every row reads every index, which pays only while there are few.
 		const maxReads = 1 << 30
-		if rows := c.out.Shape[0] * op.N * ceilDiv(c.out.Shape[2], warp); c.indices.Shape[2] == 1 && rows <= maxReads/c.updates.Shape[1] {
+		if rows := c.out.Shape[0] * op.N * intmath.CeilDiv(c.out.Shape[2], warp); c.indices.Shape[2] == 1 && rows <= maxReads/c.updates.Shape[1] {
 			candidates = append(candidates, d.single("rows", 0, c.byRows))
 		}
 		candidates = append(candidates, d.single("atomic", driver.Nondeterministic, c.atomically))
@@ -63,17 +64,17 @@ func (c scatter) sorted(b *builder) *kernel {
 
 func (c scatter) byRows(b *builder) *kernel {
 	inner := c.out.Shape[2]
-	vector := min(csource.VectorWidth(c.out.DType, inner), ceilPow2(ceilDiv(inner, warp)))
-	tiles, packs := ceilDiv(inner, warp*vector), 1
+	vector := min(csource.VectorWidth(c.out.DType, inner), ceilPow2(intmath.CeilDiv(inner, warp)))
+	tiles, packs := intmath.CeilDiv(inner, warp*vector), 1
 	// Warps share a row until they fill the GPU. Past that, each takes more of
 	// its row, and so reads the indices for more.
 	const maxSums, minIndices = 24, 8 * warp
 	if c.out.Shape[0]*c.N >= b.gpu.SMs*warp {
-		packs = ceilDiv(tiles, ceilDiv(tiles, maxSums/vector))
-		tiles = ceilDiv(tiles, packs)
+		packs = intmath.CeilDiv(tiles, intmath.CeilDiv(tiles, maxSums/vector))
+		tiles = intmath.CeilDiv(tiles, packs)
 	}
 	count := c.out.Shape[0] * c.N * tiles
-	warps := min(ceilPow2(ceilDiv(b.gpu.SMs*warp, count)), ceilPow2(ceilDiv(c.updates.Shape[1], minIndices)), warp)
+	warps := min(ceilPow2(intmath.CeilDiv(b.gpu.SMs*warp, count)), ceilPow2(intmath.CeilDiv(c.updates.Shape[1], minIndices)), warp)
 	g := grid{count, warps * warp, warps * warp * vector * 4}
 	if warps == 1 {
 		g = threadsFor(count * warp)

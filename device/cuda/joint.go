@@ -137,10 +137,10 @@ func (b *builder) hosting(c convolution, parts int, host *kernel) *kernel {
 	}
 	sum := b.fused(totals, []ir.Type{after, twin})
 	first := len(op.Core.Out) + len(op.Before.Out) // of the results that it has
-	scratch := aligned(after.Bytes()) + aligned(twin.Bytes())
+	scratch := driver.Aligned(after.Bytes()) + driver.Aligned(twin.Bytes())
 	h := &halves{first: host}
 	h.second = &kernel{record: func(s *stream, m operands) error {
-		partials := []cu.Ptr{m.workspace, m.workspace.Add(aligned(after.Bytes()))}
+		partials := []cu.Ptr{m.workspace, m.workspace.Add(driver.Aligned(after.Bytes()))}
 		return sum.record(s, operands{partials, m.out[first:], m.workspace.Add(scratch)})
 	}}
 	for _, l := range totals.Loops {

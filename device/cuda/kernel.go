@@ -95,15 +95,9 @@ type layout struct{ size int }
 // take returns the offset of a new part.
 func (l *layout) take(bytes int) int {
 	offset := l.size
-	l.size += aligned(bytes)
+	l.size += driver.Aligned(bytes)
 	return offset
 }
-
-func aligned(bytes int) int { return roundUp(bytes, driver.Alignment) }
-
-func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }
-
-func ceilDiv(n, d int) int { return (n + d - 1) / d }
 
 // single returns a candidate of one kernel of ours whose build cannot fail.
 func (d *Device) single(name string, notes driver.Notes, build func(*builder) *kernel) driver.Candidate {

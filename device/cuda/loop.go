@@ -7,6 +7,7 @@ import (
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // unrolled records each iteration of a short loop, over that iteration's own memory.
@@ -102,7 +103,7 @@ func (r *recorder) advance(moves []move, c control) error {
 		count := copy(batch[:], moves)
 		moves = moves[count:]
 		largest := slices.MaxFunc(batch[:], func(a, b move) int { return cmp.Compare(a.bytes, b.bytes) })
-		blocks := min(ceilDiv(int(largest.bytes), bytesInBlock), 2*r.device.gpu.SMs)
+		blocks := min(intmath.CeilDiv(int(largest.bytes), bytesInBlock), 2*r.device.gpu.SMs)
 		launch := cu.Launch{Grid: cu.Dim{X: blocks, Y: count}, Block: cu.Dim{X: blockThreads}}
 		if len(moves) == 0 {
 			return r.startAs(kernel, launch, batch, c)

@@ -4,6 +4,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -11,11 +12,11 @@ func (b *builder) crossEntropy(call driver.Call) *kernel {
 	logits := call.In[0]
 	ix, rows, classes := csource.IndexerFor(logits), logits.Shape[0], logits.Shape[1]
 	vector := csource.VectorWidth(logits.DType, classes)
-	team := min(ceilPow2(ceilDiv(classes/vector, 2)), blockThreads)
+	team := min(ceilPow2(intmath.CeilDiv(classes/vector, 2)), blockThreads)
 	f := b.function(sourceOf("cross_entropy", map[string]any{
 		"T": logits.DType, "INDEX": call.In[1].DType, "I": ix.I, "V": vector, "TEAM": team, "THREADS": blockThreads,
 	}, "cross_entropy.cu"))
-	g := grid{ceilDiv(rows, blockThreads/team), blockThreads, blockThreads / warp * call.Out[0].DType.Size()}
+	g := grid{intmath.CeilDiv(rows, blockThreads/team), blockThreads, blockThreads / warp * call.Out[0].DType.Size()}
 	return &kernel{record: func(s *stream, m operands) error {
 		return s.start(f, g, m.in[0], m.in[1], m.out[0], m.out[1], ix.Numbers(rows), ix.Numbers(classes))
 	}}
@@ -35,7 +36,7 @@ func (b *builder) ctc(op ir.CTC, call driver.Call) *kernel {
 	loss, gradient := b.function(sourceOf("ctc", defines, "ctc.cu")), b.function(sourceOf("ctc_gradient", defines, "ctc.cu"))
 	return &kernel{workspace: batch * (steps + 2) * states * 8, record: func(s *stream, m operands) error {
 		p := ctcProblem{[4]cu.Ptr(m.in), m.workspace, int64(steps), int64(batch), int64(classes), int64(longest), int64(op.Blank)}
-		err := s.start(loss, grid{blocks: batch, threads: min(roundUp(states, warp), blockThreads)}, p, m.out[0], op.Gradient)
+		err := s.start(loss, grid{blocks: batch, threads: min(intmath.RoundUp(states, warp), blockThreads)}, p, m.out[0], op.Gradient)
 		if err != nil || !op.Gradient {
 			return err
 		}

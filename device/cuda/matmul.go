@@ -8,6 +8,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -108,12 +109,12 @@ func (b *builder) blasMatmul(p matmul, rank int) (*kernel, error) {
 // multiple of 16 bytes, as cuBLASLt's fastest kernels need.
 func (p matmul) aligned() matmul {
 	multiple := 16 / p.In.Size()
-	m, n, k := p.M, roundUp(p.N, multiple), p.K
+	m, n, k := p.M, intmath.RoundUp(p.N, multiple), p.K
 	if p.TransA {
-		m = roundUp(m, multiple)
+		m = intmath.RoundUp(m, multiple)
 	}
 	if !p.TransA || p.TransB {
-		k = roundUp(k, multiple)
+		k = intmath.RoundUp(k, multiple)
 	}
 	resized := func(t ir.Type, rows, columns int, transposed bool) ir.Type {
 		if transposed {
@@ -153,7 +154,7 @@ func (b *builder) directMatmul(p matmul) *kernel {
 	const tile = 16
 	ix := csource.IndexerUpTo(max(p.a.Shape.Size(), p.b.Shape.Size(), p.out.Shape.Size(), p.places[0].Span(), p.places[1].Span()))
 	f := b.function(sourceOf("matmul", map[string]any{"T": p.In, "I": ix.I, "TRANS_A": p.TransA, "TRANS_B": p.TransB}, "matmul_direct.cu"))
-	down, across := ceilDiv(p.M, tile), ceilDiv(p.N, tile)
+	down, across := intmath.CeilDiv(p.M, tile), intmath.CeilDiv(p.N, tile)
 	return &kernel{record: func(s *stream, m operands) error {
 		a, b := p.factors(m)
 		return s.start(f, grid{blocks: p.Batch * down * across, threads: tile * tile},

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -59,7 +60,7 @@ func (c copier) record(s *stream, copies []copyArgs) error {
 		blocks := 1
 		for i, a := range some {
 			args[i] = a
-			blocks = max(blocks, ceilDiv(int(a.blocks)*int(a.toRows*a.parts), warps))
+			blocks = max(blocks, intmath.CeilDiv(int(a.blocks)*int(a.toRows*a.parts), warps))
 		}
 		launch := cu.Launch{Grid: cu.Dim{X: min(blocks, maxBlocks), Y: len(some)}, Block: cu.Dim{X: 32 * warps}}
 		if err := s.launch(c.function, launch, args); err != nil {

@@ -132,13 +132,13 @@ func planCUDNNRNN(b *builder, t rnnTask, config cudnn.RNNConfig) (driver.Plan, e
 	slices.SortFunc(r.parts, func(a, b cudnn.WeightPart) int { return cmp.Compare(a.Offset, b.Offset) })
 	plan := driver.Plan{Kernels: []driver.Kernel{r.forward(), r.backward()}[:len(t.calls)]}
 	if t.Train {
-		plan.Reserve = aligned(r.call.ReserveBytes) + r.call.WeightBytes
+		plan.Reserve = driver.Aligned(r.call.ReserveBytes) + r.call.WeightBytes
 	}
 	return plan, nil
 }
 
 func (r *cudnnRNN) forward() *kernel {
-	work := layout{aligned(r.call.WorkspaceBytes)}
+	work := layout{driver.Aligned(r.call.WorkspaceBytes)}
 	if !r.Train {
 		work.take(r.call.WeightBytes)
 	}
@@ -147,9 +147,9 @@ func (r *cudnnRNN) forward() *kernel {
 		if r.Cell == ir.LSTM {
 			tensors.LastC = m.out[2]
 		}
-		if tensors.Weights = m.workspace.Add(aligned(r.call.WorkspaceBytes)); r.Train {
+		if tensors.Weights = m.workspace.Add(driver.Aligned(r.call.WorkspaceBytes)); r.Train {
 			reserve = m.out[r.reserveResult()]
-			tensors.Weights = reserve.Add(aligned(r.call.ReserveBytes))
+			tensors.Weights = reserve.Add(driver.Aligned(r.call.ReserveBytes))
 		}
 		if !r.has(ir.InputBias.Operand(0)) || !r.has(ir.RecurrentBias.Operand(0)) {
 			s.fail(s.zero(tensors.Weights, r.call.WeightBytes))
@@ -161,7 +161,7 @@ func (r *cudnnRNN) forward() *kernel {
 }
 
 func (r *cudnnRNN) backward() *kernel {
-	work := layout{aligned(r.call.WorkspaceBytes)}
+	work := layout{driver.Aligned(r.call.WorkspaceBytes)}
 	dWeights, unwanted := work.take(r.call.WeightBytes), 0
 	if len(r.calls) > 1 && !r.calls[1].Out[ir.RNNInput].Present() {
 		unwanted = work.take(r.bytes(r.tokens() * r.input))
@@ -170,7 +170,7 @@ func (r *cudnnRNN) backward() *kernel {
 		own := m.in[r.Operands():]
 		tensors := r.tensors(m.in, own[ir.RNNGradOutput], 0, 0)
 		d := r.tensors(m.out, own[ir.RNNGradDY], own[ir.RNNGradDHidden], own[ir.RNNGradDCell])
-		tensors.Weights, d.Weights = own[ir.RNNGradReserve].Add(aligned(r.call.ReserveBytes)), m.workspace.Add(dWeights)
+		tensors.Weights, d.Weights = own[ir.RNNGradReserve].Add(driver.Aligned(r.call.ReserveBytes)), m.workspace.Add(dWeights)
 		d.X = cmp.Or(d.X, m.workspace.Add(unwanted))
 		s.fail(s.zero(d.Weights, r.call.WeightBytes))
 		if err := r.call.Backward(s.cudnn(), tensors, d, m.workspace, own[ir.RNNGradReserve]); err != nil {

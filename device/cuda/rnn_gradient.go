@@ -5,6 +5,8 @@ import (
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
+	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/cell"
 )
@@ -54,11 +56,11 @@ func (g *rnnGradient) planProducts(b *builder, work *layout) (err error) {
 	errs, widest, factors := []error{err}, 0, 0
 	for layer := range g.Layers {
 		a, err := g.algorithm(b, cublas.Problem{M: gates, N: g.inputOf(layer), K: g.tokens(), TransA: true, LDA: stride})
-		g.dWeights, errs, widest = append(g.dWeights, a), append(errs, err), max(widest, aligned(a.Workspace))
+		g.dWeights, errs, widest = append(g.dWeights, a), append(errs, err), max(widest, driver.Aligned(a.Workspace))
 	}
 	for _, o := range g.Outers() {
 		a, err := g.algorithm(b, cublas.Problem{M: o.Gates * o.Rows, N: o.Columns, K: g.tokens(), TransA: true, LDA: stride, LDB: stride})
-		g.dFactors, errs, factors = append(g.dFactors, a), append(errs, err), factors+aligned(a.Workspace)
+		g.dFactors, errs, factors = append(g.dFactors, a), append(errs, err), factors+driver.Aligned(a.Workspace)
 	}
 	// A large workspace is for splitting a sum until it fills the GPU, so such products may take turns.
 	g.sideBytes = min(g.directions()*(widest+factors), cublas.MaxWorkspace)
@@ -152,7 +154,7 @@ func (g *rnnGradient) recordWeights(s *stream, layer int, m operands) error {
 			}})
 		}
 	}
-	vectors := cu.Launch{Grid: cu.Dim{X: ceilDiv(g.Hidden, 64), Y: g.Sums(), Z: g.directions()}, Block: cu.Dim{X: 256}}
+	vectors := cu.Launch{Grid: cu.Dim{X: intmath.CeilDiv(g.Hidden, 64), Y: g.Sums(), Z: g.directions()}, Block: cu.Dim{X: 256}}
 	return s.parallel(
 		func() error { return s.gemms(products, m.workspace.Add(g.side), g.sideBytes) },
 		func() error { return s.launch(g.vectors, vectors, sums) },

@@ -6,15 +6,16 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
 // padded returns the task with its widths rounded up to what the kernels take.
 // The added units have zero weights, so they change no result.
 func (t rnnTask) padded() rnnTask {
-	t.input = roundUp(t.input, rnn.Multiple)
-	t.Hidden = roundUp(t.Hidden, rnn.Multiple)
-	t.Projection = roundUp(t.Projection, rnn.Multiple)
+	t.input = intmath.RoundUp(t.input, rnn.Multiple)
+	t.Hidden = intmath.RoundUp(t.Hidden, rnn.Multiple)
+	t.Projection = intmath.RoundUp(t.Projection, rnn.Multiple)
 	return t
 }
 
@@ -63,7 +64,7 @@ type rnnPadding struct {
 // row's length.
 func padRNN(b *builder, t rnnTask, inner driver.Plan) driver.Plan {
 	p := &rnnPadding{task: t, padded: t.padded(), copier: b.copier()}
-	reserve, work := layout{aligned(inner.Reserve)}, layout{aligned(inner.Kernels[0].Workspace())}
+	reserve, work := layout{driver.Aligned(inner.Reserve)}, layout{driver.Aligned(inner.Kernels[0].Workspace())}
 	home := &work
 	if t.Train {
 		home = &reserve
@@ -132,7 +133,7 @@ func (p *rnnPadding) forward(inner *kernel, work layout) *kernel {
 }
 
 func (p *rnnPadding) backward(inner *kernel) *kernel {
-	t, work := p.task, layout{aligned(inner.workspace)}
+	t, work := p.task, layout{driver.Aligned(inner.workspace)}
 	given := p.results(&work, t.calls[1].In, t.gradOperand(ir.RNNGradDY))
 	var gradients []standIn
 	for _, s := range p.operands {

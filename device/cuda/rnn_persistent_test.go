@@ -10,6 +10,7 @@ import (
 
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/testing/conformance"
 )
@@ -72,7 +73,7 @@ func (c shapeCase) design(t *testing.T, d *Device) (rnnTask, rnn.Design) {
 	designs := rnn.Designs(task.padded().Sweeps().All, task.steps, task.batch, d.chip())
 	i := slices.IndexFunc(designs, func(d rnn.Design) bool { return d.Shape == c.Shape })
 	// Without clusters or tensor cores some teams do not exist. The cases fit any other chip.
-	if i < 0 && (d.gpu.Major < 8 || c.Team == rnn.Cluster && ceilDiv(task.padded().Span(), c.Units) > d.chip().MaxCluster) {
+	if i < 0 && (d.gpu.Major < 8 || c.Team == rnn.Cluster && intmath.CeilDiv(task.padded().Span(), c.Units) > d.chip().MaxCluster) {
 		t.Skip("the shape needs another GPU")
 	}
 	require.GreaterOrEqual(t, i, 0, "the shape is not offered")

@@ -3,6 +3,7 @@ package cuda
 import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
+	"github.com/volute-ml/volute/device/driver"
 )
 
 // product is a matrix product with a workspace for each direction that may run it at once.
@@ -13,7 +14,7 @@ type product struct {
 
 // newProduct finds room for a product's workspaces.
 func newProduct(a cublas.Algorithm, work *layout, atOnce int) product {
-	return product{a, work.take(atOnce * aligned(a.Workspace))}
+	return product{a, work.take(atOnce * driver.Aligned(a.Workspace))}
 }
 
 // algorithm solves a problem in the task's arithmetic.
@@ -37,7 +38,7 @@ func (b *builder) rankedAlgorithm(p cublas.Problem, rank int) (cublas.Algorithm,
 
 // branch returns a function that records the product.
 func (p product) branch(s *stream, direction int, workspace cu.Ptr, m cublas.Operands) func() error {
-	m.Workspace = workspace.Add(p.workspace + direction*aligned(p.algorithm.Workspace))
+	m.Workspace = workspace.Add(p.workspace + direction*driver.Aligned(p.algorithm.Workspace))
 	return func() error { return s.gemm(p.algorithm, m) }
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cublas"
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -47,7 +48,7 @@ type stepwise struct {
 
 func stepwiseSweep(b *builder, s *rnn.Sweep, batch, subBatches, rank int) (sweep, error) {
 	cells, scratch := generalKernel(b, s, batch, false)
-	work := layout{size: aligned(scratch)}
+	work := layout{size: driver.Aligned(scratch)}
 	all := make([]stepwise, subBatches)
 	for i := range all {
 		first := batch * i / subBatches
@@ -87,7 +88,7 @@ func (w *stepwise) plan(b *builder, work *layout, rank int) error {
 
 func (w stepwise) record(s *stream, args sweepArgs, group int) error {
 	const threads = 128
-	launch := cu.Launch{Grid: cu.Dim{X: ceilDiv(w.rows*w.Span()/2, threads)}, Block: cu.Dim{X: threads}}
+	launch := cu.Launch{Grid: cu.Dim{X: intmath.CeilDiv(w.rows*w.Span()/2, threads)}, Block: cu.Dim{X: threads}}
 	shared := args.bytes()
 	update := func(turn, phase int) {
 		s.fail(s.startAs(w.cells, launch, shared, turnArgs{int32(group), int32(turn), int32(phase), int32(w.firstRow), int32(w.rows)}))

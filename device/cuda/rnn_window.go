@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -17,7 +18,7 @@ type window struct {
 // windows cuts the sequence, in the order in which a sweep goes through it.
 func (st *rnnStack) windows(count int, backward bool) []window {
 	var list []window
-	size := ceilDiv(st.steps, max(count, 1))
+	size := intmath.CeilDiv(st.steps, max(count, 1))
 	for origin := 0; origin < st.steps; origin += size {
 		list = append(list, window{origin: origin, steps: min(size, st.steps-origin), backward: backward})
 	}

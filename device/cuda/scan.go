@@ -6,6 +6,7 @@ import (
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
 	"github.com/volute-ml/volute/device/cuda/internal/rnn"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -143,7 +144,7 @@ func scanArgs(rows *rnn.Rows, m operands) []byte {
 func (d *Device) threadScan(k rnn.Threads) driver.Candidate {
 	return d.single(k.String(), 0, func(b *builder) *kernel {
 		f := b.function(source{rnn.Entry, rnnText("rows.cuh") + generated(k.Source()) + rnnFiles("threads.cu"), k.Defines()})
-		launch := cu.Launch{Grid: cu.Dim{X: ceilDiv(k.Batch, k.RowsInBlock())}, Block: cu.Dim{X: k.RowsInBlock(), Y: k.Chunks}}
+		launch := cu.Launch{Grid: cu.Dim{X: intmath.CeilDiv(k.Batch, k.RowsInBlock())}, Block: cu.Dim{X: k.RowsInBlock(), Y: k.Chunks}}
 		return &kernel{record: func(s *stream, m operands) error { return s.startAs(f, launch, scanArgs(k.Rows, m)) }}
 	})
 }

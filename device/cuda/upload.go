@@ -65,7 +65,7 @@ func (u *uploader) write(b *buffer, start, end int, parts driver.Parts) error {
 // aheadRing returns the memory through which batches of a size go ahead. Small ones mean
 // short steps, of which a late host must have more in the queue.
 func aheadRing(size int) int {
-	return min(max(2*aligned(size), minAheadRing), maxAheadRing)
+	return min(max(2*driver.Aligned(size), minAheadRing), maxAheadRing)
 }
 
 // takesBatch notes a write, and reports whether it is large and replaces an
@@ -155,7 +155,7 @@ func (r *ring) reserve(size int) (s slot, err error) {
 		r.next = 0
 	}
 	s = slot{start: r.next, end: r.next + size}
-	r.next = aligned(s.end)
+	r.next = driver.Aligned(s.end)
 	overlaps := func(t slot) bool { return t.start < s.end && s.start < t.end }
 	for err == nil && (len(r.inFlight) >= maxInFlight || slices.ContainsFunc(r.inFlight, overlaps)) {
 		err = r.retire()

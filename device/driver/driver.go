@@ -10,6 +10,7 @@ import (
 	"errors"
 
 	"github.com/volute-ml/volute/internal/hostmem"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 var (
@@ -24,6 +25,9 @@ var (
 
 // Alignment is the number of bytes that every [Region] is aligned to.
 const Alignment = 256
+
+// Aligned rounds a size up to a multiple of [Alignment].
+func Aligned(bytes int) int { return intmath.RoundUp(bytes, Alignment) }
 
 // Device is an open processor with its memory. It is safe for concurrent use.
 type Device interface {

@@ -51,12 +51,10 @@ func (l *Loop) own() (merged []Region) {
 	return merged
 }
 
-func aligned(size int) int { return (size + Alignment - 1) / Alignment * Alignment }
-
 // GroupBytes returns the size of the buffer that [Loop.Group] takes.
 func (l *Loop) GroupBytes() (size int) {
 	for _, r := range l.own() {
-		size += aligned(r.Size)
+		size += Aligned(r.Size)
 	}
 	return size
 }
@@ -88,7 +86,7 @@ func (l *Loop) Group(group int, buffer Buffer, copying Kernel) []Step {
 	offset := 0
 	for _, r := range l.own() {
 		moves = append(moves, move{from: r, to: Region{Buffer: buffer, Offset: offset}})
-		offset += aligned(r.Size)
+		offset += Aligned(r.Size)
 	}
 	return moves.steps(steps)
 }

@@ -165,8 +165,4 @@ func (d *Device) Close() error {
 	return d.queue.Close()
 }
 
-func ceilDiv(n, d int) int { return (n + d - 1) / d }
-
-func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }
-
 func floorPow2(n int) int { return 1 << (bits.Len(uint(n)) - 1) }

@@ -3,6 +3,7 @@ package opencl
 import (
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // kernel implements [driver.Kernel] as a recipe for commands.
@@ -59,7 +60,7 @@ func (m *module) groups(entry string, n, threads, work int) launch {
 
 // items returns a launch with a work-item for each of n things, with so much work each.
 func (m *module) items(entry string, n, threads, work int) launch {
-	return m.groups(entry, ceilDiv(n, threads), threads, work*threads)
+	return m.groups(entry, intmath.CeilDiv(n, threads), threads, work*threads)
 }
 
 // layout divides a workspace into aligned parts.
@@ -68,6 +69,6 @@ type layout struct{ size int }
 // take returns the offset of a new part.
 func (l *layout) take(bytes int) int {
 	offset := l.size
-	l.size += roundUp(bytes, driver.Alignment)
+	l.size += intmath.RoundUp(bytes, driver.Alignment)
 	return offset
 }

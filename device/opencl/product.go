@@ -7,6 +7,7 @@ import (
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -77,15 +78,15 @@ func (d *Device) plan(p product, how design) plan {
 	at := plan{down: p.m, across: p.n}
 	threads, step := 1, 1
 	if !how.isDirect() {
-		at = plan{down: ceilDiv(p.m, how.rows), across: ceilDiv(p.n, how.columns)}
+		at = plan{down: intmath.CeilDiv(p.m, how.rows), across: intmath.CeilDiv(p.n, how.columns)}
 		threads, step = how.threads(), how.depth
 	}
-	splits := max(ceilDiv(p.k, maxDepth), 1)
+	splits := max(intmath.CeilDiv(p.k, maxDepth), 1)
 	if how.split {
 		splits = max(splits, min(d.chip.Units*busyThreads/(p.batch*at.down*at.across*threads), p.k/minDepth))
 	}
-	at.depth = max(roundUp(ceilDiv(p.k, splits), step), step)
-	at.splits = max(ceilDiv(p.k, at.depth), 1)
+	at.depth = max(intmath.RoundUp(intmath.CeilDiv(p.k, splits), step), step)
+	at.splits = max(intmath.CeilDiv(p.k, at.depth), 1)
 	return at
 }
 
@@ -100,7 +101,7 @@ func (d *Device) cost(p product, how design) int {
 		partialsCost = 32
 	)
 	at := d.plan(p, how)
-	groups := ceilDiv(p.batch*at.down*at.across*at.splits, d.chip.Units)
+	groups := intmath.CeilDiv(p.batch*at.down*at.across*at.splits, d.chip.Units)
 	term := how.rows*how.columns + (how.rows+how.columns)*loadCost
 	cost := (at.depth + startDepth) * (groups*term + stepLatency)
 	if at.splits > 1 {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -233,7 +234,7 @@ func (c convolution) phase(first []int) product {
 		if len(met) > 1 {
 			spacing = met[1] - met[0]
 		}
-		s.places = append(s.places, ceilDiv(c.Input[i]-pixel, stride))
+		s.places = append(s.places, intmath.CeilDiv(c.Input[i]-pixel, stride))
 		s.stride = append(s.stride, 1)
 		s.kernel = append(s.kernel, len(met))
 		s.dilation = append(s.dilation, -spacing*dilation/stride)

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // arguments builds a C struct's declaration and its value side by side.
@@ -35,7 +37,7 @@ func (a *arguments) add(cType, name string, alignment int, value []byte) string 
 // pointer adds the address of an array's element.
 func (a *arguments) pointer(cType, name string, to array, element int) string {
 	if !a.declared[name] {
-		a.pointers = append(a.pointers, pointer{roundUp(len(a.data), 8), to.slot, to.offset + element*to.dtype.Size()})
+		a.pointers = append(a.pointers, pointer{intmath.RoundUp(len(a.data), 8), to.slot, to.offset + element*to.dtype.Size()})
 	}
 	if !slices.Contains(a.slots, to.slot) {
 		a.slots = append(a.slots, to.slot)
@@ -44,7 +46,7 @@ func (a *arguments) pointer(cType, name string, to array, element int) string {
 }
 
 func (a *arguments) align(alignment int) {
-	a.data = append(a.data, make([]byte, roundUp(len(a.data), alignment)-len(a.data))...)
+	a.data = append(a.data, make([]byte, intmath.RoundUp(len(a.data), alignment)-len(a.data))...)
 }
 
 // value returns the struct's bytes, given the address of each slot.

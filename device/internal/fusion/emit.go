@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -234,7 +235,7 @@ func (e *emitter) hoistInTeams() {
 	for _, r := range needed {
 		d := e.registerType(r)
 		e.Line("%s + %s * V;", e.sharedArray(fmt.Sprint("shared", r), d, e.shared), e.ofTeam("index()"))
-		e.shared += roundUp(e.threads/e.team*e.vector*d.Size(), 16)
+		e.shared += intmath.RoundUp(e.threads/e.team*e.vector*d.Size(), 16)
 	}
 	e.sharing = true
 	e.Block(e.firstMembers(), func() {

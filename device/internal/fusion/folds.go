@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -41,10 +42,10 @@ func (m *mapping) mapRows(target Target) {
 	m.blocks = m.rowTiles() * m.cluster
 
 	loads, bytes := m.traffic()
-	m.unroll = ceilDiv(m.places(m.swept), m.step)
+	m.unroll = intmath.CeilDiv(m.places(m.swept), m.step)
 	m.held = m.Reduced != nil || m.unroll*m.vector <= mostHeld && m.unroll*bytes <= mostHeldBytes
 	if !m.held {
-		m.unroll = min(m.unroll, ceilDiv(loadsInFlight, loads))
+		m.unroll = min(m.unroll, intmath.CeilDiv(loadsInFlight, loads))
 	}
 	if m.Reduced != nil {
 		m.splitColumns(target)
@@ -59,8 +60,8 @@ func (m *mapping) splitColumns(target Target) {
 		resident = busyThreads * 3 / 8
 	}
 	blocks := target.SMs * max(resident/m.threads, 1)
-	tiles := min(ceilDiv(m.rowTiles(), blocks), target.limits().Work/m.work())
-	m.blocks = ceilDiv(m.rowTiles(), max(tiles, 1))
+	tiles := min(intmath.CeilDiv(m.rowTiles(), blocks), target.limits().Work/m.work())
+	m.blocks = intmath.CeilDiv(m.rowTiles(), max(tiles, 1))
 	m.splits = m.blocks
 }
 
@@ -96,8 +97,8 @@ func (m *mapping) interleaves() bool { return m.fewestTeams() > 1 }
 func (m *mapping) rowTeam(sms int) int {
 	const usualPoints, mostSteps = 24, 8
 	length := m.places(m.swept)
-	team := ceilPow2(ceilDiv(length, min(usualPoints/m.vector, mostSteps)))
-	team = max(team, ceilPow2(ceilDiv(sms*busyThreads/2, m.places(m.fixed))))
+	team := ceilPow2(intmath.CeilDiv(length, min(usualPoints/m.vector, mostSteps)))
+	team = max(team, ceilPow2(intmath.CeilDiv(sms*busyThreads/2, m.places(m.fixed))))
 	if !m.interleaves() {
 		team = max(team, sectorPoints/m.vector)
 	}
@@ -105,7 +106,7 @@ func (m *mapping) rowTeam(sms int) int {
 }
 
 // rowTiles returns the blocks that give each row a team.
-func (m *mapping) rowTiles() int { return ceilDiv(m.places(m.fixed), m.threads/m.team) }
+func (m *mapping) rowTiles() int { return intmath.CeilDiv(m.places(m.fixed), m.threads/m.team) }
 
 // repeatsInRows reports whether an access of a loop with rows is the same for all, like a scale's.
 func (m *mapping) repeatsInRows(a ir.Access) bool {
@@ -190,7 +191,7 @@ func (e *emitter) rows() {
 }
 
 func (e *emitter) columnFold(i int) fold {
-	return e.foldOf(i, ceilDiv(e.rowTiles(), e.blocks) > LongSum)
+	return e.foldOf(i, intmath.CeilDiv(e.rowTiles(), e.blocks) > LongSum)
 }
 
 // rowTile writes the work on one row for each team. A team that has none repeats the first, since
@@ -297,7 +298,7 @@ func (e *emitter) shareTotals(folds []int) {
 		offset := e.scratch() + e.exchanged
 		e.Line("%s", e.shareTeam(b.fold, values, count, e.cluster, offset))
 		if bytes := count * b.dtype.Size() * e.exchangeSlots(e.mapping); bytes > 0 {
-			e.exchanged += roundUp(bytes, 16)
+			e.exchanged += intmath.RoundUp(bytes, 16)
 			e.shared = max(e.shared, offset+bytes)
 		}
 		for n, r := range b.members {
@@ -316,7 +317,7 @@ func (e *emitter) scratch() int {
 			bytes += totals * in.DType.Size() * e.foldSlots(e.threads, e.team, !e.interleaves())
 		}
 	}
-	return min(roundUp(bytes, 16), e.room)
+	return min(intmath.RoundUp(bytes, 16), e.room)
 }
 
 // storeRows makes the stores that have one value for each row.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -36,7 +37,7 @@ func (e *emitter) placeTeam() {
 	places := e.places(e.fixed)
 	e.Line("%s", e.declareTeam(e.team, e.adjacent()))
 	e.Line("I split = block;")
-	tiles := e.divisor("tiles", ceilDiv(places, e.threads/e.team))
+	tiles := e.divisor("tiles", intmath.CeilDiv(places, e.threads/e.team))
 	e.Line("I place = peel(split, %s) * %s + %s;", tiles, e.ofTeam("COUNT"), e.ofTeam("index()"))
 	e.Line("const bool live = place < %s;", e.number("places", places))
 	start := fmt.Sprint("split * ", e.team)

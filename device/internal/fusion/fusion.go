@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -119,7 +120,7 @@ func Compile(op ir.Fused, in []ir.Type, target Target) Program {
 	p := Program{Gathered: map[int]int{}}
 	partial := func(d ir.DType, elements int) array {
 		a := array{slot: len(arrays), offset: p.Workspace, dtype: d}
-		p.Workspace += roundUp(elements*d.Size(), driver.Alignment)
+		p.Workspace += intmath.RoundUp(elements*d.Size(), driver.Alignment)
 		return a
 	}
 	limits := target.limits()
@@ -249,7 +250,3 @@ type kind struct {
 }
 
 func (k kind) last() int { return k.first + len(k.parts) - 1 }
-
-func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }
-
-func ceilDiv(n, d int) int { return (n + d - 1) / d }

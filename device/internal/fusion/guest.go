@@ -3,6 +3,7 @@ package fusion
 import (
 	"slices"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -111,7 +112,7 @@ func (g *Guest) ChannelBytes() int {
 	if g == nil {
 		return 1
 	}
-	return roundUp(max(len(g.hoisted()), 1)*wordBytes, g.channelAlignment())
+	return intmath.RoundUp(max(len(g.hoisted()), 1)*wordBytes, g.channelAlignment())
 }
 
 func newGuest(p ir.Part, s side, passed int, between ir.Type) *Guest {

@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -231,29 +232,29 @@ func (m *mapping) light() bool {
 func (m *mapping) neighbours() int {
 	const line = 128
 	loads, bytes := m.traffic()
-	return min(ceilPow2(m.places(m.fixed)), ceilPow2(ceilDiv(line*loads, bytes)), warp)
+	return min(ceilPow2(m.places(m.fixed)), ceilPow2(intmath.CeilDiv(line*loads, bytes)), warp)
 }
 
 func (m *mapping) mapElementwise(sms int) {
 	const loadsInFlight, mostSteps = 4, 8
 	loads, _ := m.traffic()
-	m.unroll = ceilDiv(loadsInFlight, loads)
+	m.unroll = intmath.CeilDiv(loadsInFlight, loads)
 	if m.vector == 1 && m.Shape.Size() >= hugeLoop { // single elements keep memory busy only in greater numbers
 		m.unroll *= 2
 	}
 	fixed, swept := m.places(m.fixed), m.places(m.swept)
 	steps := min(fixed*swept/(sms*busyThreads), max(m.unroll, 2))
 	if slices.Contains(m.varies, perPlace) { // more steps repay that work
-		steps = min(ceilDiv(fixed*swept, sms*busyThreads/2), mostSteps)
+		steps = min(intmath.CeilDiv(fixed*swept, sms*busyThreads/2), mostSteps)
 	}
 	if steps <= 1 && m.vector == 1 {
 		m.unroll = 1
 	}
-	m.step = ceilDiv(swept, max(steps, 1))
-	m.blocks = ceilDiv(m.step*fixed, m.threads)
+	m.step = intmath.CeilDiv(swept, max(steps, 1))
+	m.blocks = intmath.CeilDiv(m.step*fixed, m.threads)
 	if team := m.threads / m.neighbours(); m.computesPerPlace() && m.step >= team {
-		m.formTeams(team, ceilDiv(m.step, team))
-		m.stretch = team * ceilDiv(swept, m.step)
+		m.formTeams(team, intmath.CeilDiv(m.step, team))
+		m.stretch = team * intmath.CeilDiv(swept, m.step)
 	}
 }
 
@@ -265,16 +266,16 @@ func (m *mapping) mapReduction(sms int, maySplit bool) {
 		storingBlocks = 2  // on each multiprocessor
 	)
 	loads, bytes := m.traffic()
-	m.unroll = ceilDiv(loadsInFlight, loads)
+	m.unroll = intmath.CeilDiv(loadsInFlight, loads)
 	if m.storesPoints() { // which takes registers, and more blocks to hide its arithmetic
-		m.unroll = ceilDiv(loadsInFlight/2, loads)
+		m.unroll = intmath.CeilDiv(loadsInFlight/2, loads)
 	}
 	m.backwards = m.Shape.Size() >= hugeLoop
 	fixed, swept := m.places(m.fixed), m.places(m.swept)
-	team := min(ceilPow2(ceilDiv(sms*busyThreads/2, fixed)), ceilPow2(swept))
+	team := min(ceilPow2(intmath.CeilDiv(sms*busyThreads/2, fixed)), ceilPow2(swept))
 	switch {
 	case m.adjacent():
-		team = min(max(team, min(ceilPow2(ceilDiv(swept, 4)), warp)), m.threads)
+		team = min(max(team, min(ceilPow2(intmath.CeilDiv(swept, 4)), warp)), m.threads)
 	case m.vector == 1:
 		team = min(team, m.threads/min(ceilPow2(fixed), sector))
 	default:
@@ -288,11 +289,11 @@ func (m *mapping) mapReduction(sms int, maySplit bool) {
 	share := min(teams, fixed) * swept * bytes
 	if maySplit && (share > splitAbove || swept > 8*m.unroll*team || m.storesPoints()) {
 		// A block on each multiprocessor is enough if its loads are wide.
-		blocks := sms * ceilDiv(wideBytes, max(bytes*m.unroll, wideBytes/2))
+		blocks := sms * intmath.CeilDiv(wideBytes, max(bytes*m.unroll, wideBytes/2))
 		if m.storesPoints() {
 			blocks = sms * storingBlocks
 		}
-		splits = max(1, min(blocks/ceilDiv(fixed, teams), ceilDiv(share, minShare), swept/team))
+		splits = max(1, min(blocks/intmath.CeilDiv(fixed, teams), intmath.CeilDiv(share, minShare), swept/team))
 	}
 	m.formTeams(team, splits)
 }
@@ -301,10 +302,10 @@ func (m *mapping) mapReduction(sms int, maySplit bool) {
 func (m *mapping) work() int {
 	points := tile * tile
 	if m.staged == nil {
-		points = m.threads * m.vector * ceilDiv(m.places(m.swept), m.step)
+		points = m.threads * m.vector * intmath.CeilDiv(m.places(m.swept), m.step)
 	}
 	if m.Row != nil {
-		points *= ceilDiv(m.rowTiles(), m.blocks) * (slices.Max(m.phases()) + 1)
+		points *= intmath.CeilDiv(m.rowTiles(), m.blocks) * (slices.Max(m.phases()) + 1)
 	}
 	return points * (len(m.Body) + len(m.Stores))
 }
@@ -318,7 +319,7 @@ func (m *mapping) shorten(limit int) {
 
 func (m *mapping) formTeams(team, splits int) {
 	m.team, m.splits, m.step = team, splits, team*splits
-	m.blocks = ceilDiv(m.places(m.fixed), m.threads/team) * splits
+	m.blocks = intmath.CeilDiv(m.places(m.fixed), m.threads/team) * splits
 }
 
 // adjacent reports whether the innermost axis is swept, so that a team is best
@@ -327,7 +328,7 @@ func (m *mapping) adjacent() bool { return slices.Contains(m.swept, m.inner()) }
 
 // sumsAreLong reports whether a total takes more than [LongSum] terms.
 func (m *mapping) sumsAreLong() bool {
-	terms := ceilDiv(m.places(m.swept), m.step)
+	terms := intmath.CeilDiv(m.places(m.swept), m.step)
 	if m.adjacent() {
 		terms *= m.vector
 	}
@@ -393,7 +394,7 @@ func (m *mapping) mapTranspose(shared int) bool {
 // tiles returns the blocks along an axis of a transpose.
 func (m *mapping) tiles(axis int) int {
 	if axis == m.cross || axis == m.inner() {
-		return ceilDiv(m.Shape[axis], tile)
+		return intmath.CeilDiv(m.Shape[axis], tile)
 	}
 	return m.Shape[axis]
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -61,7 +62,7 @@ KERNEL %s(const global u8* restrict table, u64 offset%s) {
   const int loop = last_at_most(p->first_block, %[3]d, GROUP);
   const u32 block = GROUP - (loop > 0 ? p->first_block[loop] : 0);
 %[8]s}
-`, l.Threads, &functions, last+1, &fields, Entry, &parameters, max(ceilDiv(l.Shared, 16), 1), &calls)
+`, l.Threads, &functions, last+1, &fields, Entry, &parameters, max(intmath.CeilDiv(l.Shared, 16), 1), &calls)
 }
 
 func (openCL) typeName(d ir.DType) string { return csource.OpenCLType(d) }

@@ -26,6 +26,7 @@ import (
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -128,11 +129,9 @@ func (t Target) Program(call driver.Call) Program {
 
 // each returns a launch with a thread for each of n things.
 func (t Target) each(entry string, n, accesses int, arguments ...any) Launch {
-	return Launch{Entry: entry, Blocks: ceilDiv(n, t.Threads), Accesses: accesses, arguments: arguments}
+	return Launch{Entry: entry, Blocks: intmath.CeilDiv(n, t.Threads), Accesses: accesses, arguments: arguments}
 }
 
 func (t Target) vectorWidth(d ir.DType, row int) int {
 	return min(csource.VectorWidth(d, row), t.MaxVector)
 }
-
-func ceilDiv(n, d int) int { return (n + d - 1) / d }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -64,8 +65,8 @@ func (t Target) poolGrad(op ir.PoolGrad, call driver.Call) Program {
 			size = 2
 		}
 		shift := pixels.Before[axis] % size
-		cells.Input[axis] = ceilDiv(pixels.Input[axis]+shift, size)
-		cells.Kernel[axis] = ceilDiv(pixels.Kernel[axis], size)
+		cells.Input[axis] = intmath.CeilDiv(pixels.Input[axis]+shift, size)
+		cells.Kernel[axis] = intmath.CeilDiv(pixels.Kernel[axis], size)
 		cells.Stride[axis] /= size
 		cells.Before[axis] /= size
 		macros[fmt.Sprint("CELL_", axis)] = size

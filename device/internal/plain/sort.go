@@ -4,6 +4,7 @@ import (
 	"math/bits"
 
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -36,7 +37,7 @@ func (t Target) ArgSort(op ir.ArgSort, x ir.Type) Program {
 		descending[0] = 1
 	}
 	start := func(entry string, exchanges int, arguments ...any) {
-		l := Launch{Entry: entry, Blocks: ceilDiv(count, chunk), Accesses: exchanges * exchangeAccesses, arguments: arguments}
+		l := Launch{Entry: entry, Blocks: intmath.CeilDiv(count, chunk), Accesses: exchanges * exchangeAccesses, arguments: arguments}
 		p.Launches = append(p.Launches, l)
 	}
 	sortNear := func(firstRun, lastRun int) {

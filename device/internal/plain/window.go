@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -36,7 +37,7 @@ func outputsTried(w ir.Window) int {
 	steps := 1
 	for axis, taps := range w.Kernel[:w.Rank] {
 		if w.Dilation[axis] == 1 {
-			taps = ceilDiv(taps, w.Stride[axis])
+			taps = intmath.CeilDiv(taps, w.Stride[axis])
 		}
 		steps *= taps
 	}

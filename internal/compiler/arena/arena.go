@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // Block is memory that is in use from step First to step Last.
@@ -27,7 +29,7 @@ func Place(blocks []*Block, alignment int) (size int) {
 	}
 	var taken []ranges
 	for _, b := range bySize {
-		padded := (b.Size + alignment - 1) / alignment * alignment
+		padded := intmath.RoundUp(b.Size, alignment)
 		taken = timeline.during(b, taken[:0])
 		b.Offset = lowestGap(taken, padded)
 		timeline.add(b, span{b.Offset, b.Offset + padded})

@@ -31,7 +31,7 @@ func newArena(device driver.Device, guard byte, first int, sizes ...int) (*arena
 	offsets := make([]int, len(sizes))
 	for i, size := range sizes {
 		if offsets[i] = a.size; size > 0 {
-			a.size += (size + guardBytes + driver.Alignment - 1) / driver.Alignment * driver.Alignment
+			a.size += driver.Aligned(size + guardBytes)
 		}
 	}
 	var err error

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/cell"
 	"github.com/volute-ml/volute/internal/ir/view"
@@ -204,8 +205,7 @@ func elementStride(sequence ir.Type, padded bool) int {
 	if !padded {
 		return size
 	}
-	unit := driver.Alignment / sequence.DType.Size()
-	return (size + unit - 1) / unit * unit
+	return intmath.RoundUp(size, driver.Alignment/sequence.DType.Size())
 }
 
 // sequence returns v as a loop reads it.

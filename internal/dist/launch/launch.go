@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // Launcher is a program that starts jobs.
@@ -121,7 +123,7 @@ func (v variables) ranksOnMachine(env environment, size int) int {
 	case Flux: // which spreads them evenly unless told otherwise
 		nodes, _ := env.number("FLUX_JOB_NNODES")
 		nodes = max(nodes, 1)
-		return (size + nodes - 1) / nodes
+		return intmath.CeilDiv(size, nodes)
 	default:
 		n, _ := env.number(v.localSize)
 		return n

@@ -4,6 +4,7 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 )
@@ -48,7 +49,7 @@ func sliceOf(n *gorgonia.Node) ir.Slice {
 		panic(err)
 	}
 	step = max(step, 1) // a single index has none
-	return ir.Slice{Axis: axis, Start: start, Count: (end - start + step - 1) / step, Step: step}
+	return ir.Slice{Axis: axis, Start: start, Count: intmath.CeilDiv(end-start, step), Step: step}
 }
 
 func slice(c call, x *ir.Value) *ir.Value {

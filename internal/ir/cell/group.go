@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -49,7 +50,7 @@ func groupsFor(rows, cores int) int {
 		mostRounds = 3
 	)
 	for count := 2; count <= min(rows, mostRounds*cores); count++ {
-		rounds := (count + cores - 1) / cores
+		rounds := intmath.CeilDiv(count, cores)
 		if rows%count == 0 && float64(count) >= leastUse*float64(rounds*cores) {
 			return count
 		}

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -56,8 +57,8 @@ func ExactMatMul(a, b *ir.Value) *ir.Value {
 	if b.Rank() == 1 {
 		b = Unsqueeze(b, 1)
 	}
-	runs := (depth + exactTerms - 1) / exactTerms
-	length := (depth + runs - 1) / runs
+	runs := intmath.CeilDiv(depth, exactTerms)
+	length := intmath.CeilDiv(depth, runs)
 	inRuns := func(x *ir.Value, axis int) *ir.Value {
 		x = Pad(x, axis, 0, runs*length-depth, x.Like(0))
 		return x.Reshape(slices.Concat(x.Shape[:axis], []int{runs, length}, x.Shape[axis+1:])...)

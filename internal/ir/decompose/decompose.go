@@ -131,6 +131,3 @@ func shifted(x *ir.Value, axis, by int, fill float64) *ir.Value {
 	after := max(-by, 0)
 	return compose.Pad(x, axis, before, after, x.Like(fill)).Slice(axis, after, x.Shape[axis])
 }
-
-// divideUp returns how many groups of a size hold n things.
-func divideUp(n, size int) int { return (n + size - 1) / size }

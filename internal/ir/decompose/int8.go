@@ -3,6 +3,7 @@ package decompose
 import (
 	"math"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 )
@@ -50,7 +51,7 @@ func fromZero(x *ir.Value, q ir.Quantization) *ir.Value {
 // inRuns cuts the rows of a matrix into equal runs, as [runs, rows, length].
 func inRuns(m *ir.Value) *ir.Value {
 	rows, depth := m.Shape[0], m.Shape[1]
-	runs := divideUp(depth, exactDepth)
-	length := divideUp(depth, runs)
+	runs := intmath.CeilDiv(depth, exactDepth)
+	length := intmath.CeilDiv(depth, runs)
 	return compose.Pad(m, 1, 0, runs*length-depth, m.Like(0)).Reshape(rows, runs, length).Transpose(1, 0, 2)
 }

@@ -3,6 +3,7 @@ package decompose
 import (
 	"math"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 )
@@ -13,7 +14,7 @@ func cumulate(op ir.Cumulate, in []*ir.Value) []*ir.Value {
 	x := in[0]
 	outer, n, inner := x.Shape[0], x.Shape[1], x.Shape[2]
 	size := max(int(math.Ceil(math.Sqrt(float64(n)))), 1)
-	chunks := divideUp(n, size)
+	chunks := intmath.CeilDiv(n, size)
 	neutral := x.Like(0)
 	if op.Fn == ir.Mul {
 		neutral = x.Like(1)

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"math/bits"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -16,7 +17,7 @@ func RoundUp(n, perOctave int) int {
 	}
 	octave := 1 << (bits.Len(uint(n-1)) - 1)
 	step := max(octave/perOctave, 1)
-	return (n + step - 1) / step * step
+	return intmath.RoundUp(n, step)
 }
 
 // Runs returns the stretches of exact that stay in one piece when it is padded to a shape, each

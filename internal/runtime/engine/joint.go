@@ -72,7 +72,7 @@ func (x *executable) apart(j lower.Junction, side lower.Side) *driver.Candidate 
 	refs := slices.Concat(j.Step.In, j.Step.Out)
 	own := 0
 	if !slices.ContainsFunc(refs, j.Between.Coincides) {
-		own = aligned(j.Between.Type.Bytes())
+		own = driver.Aligned(j.Between.Type.Bytes())
 	}
 	subprogram := driver.Subprogram{Bytes: own + max(x.kernel(j.Apart[0]).Workspace(), x.kernel(j.Apart[1]).Workspace())}
 	subprogram.Steps = func(whole driver.Step) (steps []driver.Step) {

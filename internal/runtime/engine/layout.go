@@ -38,7 +38,7 @@ func layOut(x *executable, queued bool) layout {
 	l.workspaces = map[workspaceID]*arena.Block{}
 	for _, b := range x.schedule.Inputs { // in order, as a transfer lists them
 		if b != nil {
-			offset := aligned(l.sizes.inputs)
+			offset := driver.Aligned(l.sizes.inputs)
 			l.blocks[b] = &arena.Block{Offset: offset, Size: b.Type.Bytes()}
 			l.sizes.inputs = offset + b.Type.Bytes()
 		}
@@ -56,10 +56,6 @@ func layOut(x *executable, queued bool) layout {
 	}
 	l.sizes.arena = arena.Place(l.temporaries, driver.Alignment)
 	return l.layout
-}
-
-func aligned(bytes int) int {
-	return (bytes + driver.Alignment - 1) / driver.Alignment * driver.Alignment
 }
 
 // lifetimes finds the first and last use of each temporary.

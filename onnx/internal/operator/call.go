@@ -185,8 +185,6 @@ func axesOf(axes []int, rank int) []int {
 
 func ones(n int) []int { return slices.Repeat([]int{1}, n) }
 
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
-
 func checkRank(what string, v *ir.Value, rank int) {
 	check(v.Rank() == rank, "%s is %v, want rank %d", what, v.Type, rank)
 }

@@ -3,6 +3,7 @@ package operator
 import (
 	"slices"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 	"github.com/volute-ml/volute/internal/ir/decompose"
@@ -146,7 +147,7 @@ func matMulNBits(n *Node) Bound {
 		n.failf("%d bits in blocks of %d, or g_idx, are not supported", bits, block)
 	}
 	return single(func(c *Call) *ir.Value {
-		blocks := ceilDiv(depth, block)
+		blocks := intmath.CeilDiv(depth, block)
 		perBlock := func(v *ir.Value) *ir.Value { return v.Reshape(columns, blocks, 1) }
 		zero := ir.Float(ir.Float32, float64(int(1)<<(bits-1)))
 		if given := c.optional(3); given != nil && given.DType.IsFloat() {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 	"github.com/volute-ml/volute/internal/ir/quantize"
@@ -106,7 +107,7 @@ func (g granularity) spread(what string, v, x *ir.Value) *ir.Value {
 		return compose.Along(perChannel(what, v, x.Shape[axis]), axis, x.Rank())
 	}
 	block := min(g.block, max(x.Shape[axis], 1))
-	checkShape(what, v, x.Shape.With(axis, ceilDiv(x.Shape[axis], block))...)
+	checkShape(what, v, x.Shape.With(axis, intmath.CeilDiv(x.Shape[axis], block))...)
 	return compose.Repeat(v, axis, block).Slice(axis, 0, x.Shape[axis])
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/compose"
 )
@@ -53,13 +54,13 @@ func sliceAxis(x *ir.Value, axis, start, end, step int) *ir.Value {
 	step = min(max(step, -extent-1), extent+1) // keeps the arithmetic from overflowing
 	if step > 0 {
 		start, end = clampedIndex(start, extent, 0, extent), clampedIndex(end, extent, 0, extent)
-		count = ceilDiv(max(end-start, 0), step)
+		count = intmath.CeilDiv(max(end-start, 0), step)
 	} else {
 		if end == math.MaxInt32 || end == math.MaxInt64 { // exporters mean "to the end" in either direction
 			end = math.MinInt64
 		}
 		start, end = clampedIndex(start, extent, 0, extent-1), clampedIndex(end, extent, -1, extent-1)
-		count = ceilDiv(max(start-end, 0), -step)
+		count = intmath.CeilDiv(max(start-end, 0), -step)
 	}
 	if count == extent && step == 1 {
 		return x
@@ -79,7 +80,7 @@ func split(n *Node) Bound {
 		if extent := x.Shape[axis]; len(sizes) == 0 {
 			check(mayBeUneven || extent%outputs == 0, "%d elements do not split evenly into %d", extent, outputs)
 			sizes = make([]int, outputs)
-			copy(sizes, chunks(extent, max(ceilDiv(extent, outputs), 1)))
+			copy(sizes, chunks(extent, max(intmath.CeilDiv(extent, outputs), 1)))
 		}
 		check(len(sizes) == outputs, "%d sizes for %d outputs", len(sizes), outputs)
 		return splitInto(x, axis, sizes)

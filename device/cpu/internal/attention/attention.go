@@ -12,6 +12,7 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
 	"github.com/volute-ml/volute/device/cpu/internal/vec"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -143,7 +144,7 @@ func (p *plan[T]) divide(pairs int, byQueries bool) team {
 	if p.Causal {
 		mostRows = causalQueries
 	}
-	mostKeys := min(blockKeys, gemm.CeilDiv(blockElements, p.Width+p.ValueWidth))
+	mostKeys := min(blockKeys, intmath.CeilDiv(blockElements, p.Width+p.ValueWidth))
 	if byQueries {
 		p.rows = stepFor(p.Queries, mostRows, micro.TileRows, shares)
 		p.block = stepFor(p.Keys, mostKeys, p.engine.Panel(), 1)
@@ -151,15 +152,15 @@ func (p *plan[T]) divide(pairs int, byQueries bool) team {
 	} else {
 		p.rows = stepFor(p.Queries, mostRows, micro.TileRows, 1)
 		p.block = stepFor(p.Keys, mostKeys, p.engine.Panel(), shares)
-		shares = min(shares, gemm.CeilDiv(p.Keys, p.block))
+		shares = min(shares, intmath.CeilDiv(p.Keys, p.block))
 	}
 	return team{workers: min(threads, heads*shares), shares: shares, items: heads * shares}
 }
 
 // stepFor returns a step of whole units, and of about limit at most, that cuts n into even shares.
 func stepFor(n, limit, unit, shares int) int {
-	steps := gemm.CeilDiv(n, limit*shares) * shares
-	return min(gemm.CeilDiv(n, steps*unit)*unit, n)
+	steps := intmath.CeilDiv(n, limit*shares) * shares
+	return min(intmath.CeilDiv(n, steps*unit)*unit, n)
 }
 
 // item is a share of one key head of one row.
@@ -174,10 +175,10 @@ func (p *plan[T]) itemOf(t team, index int) item {
 type tile struct{ row, head, first, count int }
 
 // tiles returns how many tiles use a key head.
-func (p *plan[T]) tiles() int { return p.group() * gemm.CeilDiv(p.Queries, p.rows) }
+func (p *plan[T]) tiles() int { return p.group() * intmath.CeilDiv(p.Queries, p.rows) }
 
 func (p *plan[T]) tileOf(it item, index int) tile {
-	perHead := gemm.CeilDiv(p.Queries, p.rows)
+	perHead := intmath.CeilDiv(p.Queries, p.rows)
 	first := index % perHead * p.rows
 	return tile{row: it.row, head: it.keyHead*p.group() + index/perHead, first: first, count: min(p.rows, p.Queries-first)}
 }
@@ -220,7 +221,7 @@ func carve[T ir.Element](c *carver, n int) []T {
 	const line = 64
 	start := c.used
 	size := n * sizeOf[T]()
-	c.used += gemm.CeilDiv(size, line) * line
+	c.used += intmath.CeilDiv(size, line) * line
 	if c.work == nil || n == 0 {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/vec"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -157,7 +158,7 @@ func (s *scorer[T]) reach(t tile) int {
 	if hides && s.masks != nil {
 		seen = s.lastUnmasked(t, seen)
 	}
-	seen = min(gemm.CeilDiv(seen, s.engine.Panel())*s.engine.Panel(), b.count)
+	seen = min(intmath.CeilDiv(seen, s.engine.Panel())*s.engine.Panel(), b.count)
 	if hides && s.biases != nil {
 		seen = s.lastUnbarred(t, seen)
 	}

@@ -3,8 +3,8 @@ package conv
 import (
 	"slices"
 
-	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -38,7 +38,7 @@ func newByteFilter(k micro.Bytes, s Shape, g grid, form micro.ByteForm) byteFilt
 	}
 	f.runs = s.Taps() / f.joined
 	f.runLen = f.joined * f.depth
-	f.steps = gemm.CeilDiv(f.runLen, k.Step())
+	f.steps = intmath.CeilDiv(f.runLen, k.Step())
 	f.panels = f.channels.panels(k.Panel())
 
 	columnBytes := 4 + f.runs*4

@@ -6,6 +6,7 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -155,7 +156,7 @@ func (b *Bytes) Bind(o ByteOperands) func() {
 // multiply computes the panels [lo, hi) of the block that starts at a pixel.
 func (b *Bytes) multiply(p *micro.ByteProduct, o *ByteOperands, lo, hi int, in []byte, pixel int, rowSums []int32) {
 	centered := o.FilterZero != nil && b.form == micro.Dense
-	tiles := gemm.CeilDiv(p.Rows, micro.TileRows)
+	tiles := intmath.CeilDiv(p.Rows, micro.TileRows)
 	for i := lo; i < hi; i++ {
 		panel := &b.panels[i]
 		p.A = &in[panel.in*b.levelSize]
@@ -175,7 +176,7 @@ func (b *Bytes) multiply(p *micro.ByteProduct, o *ByteOperands, lo, hi int, in [
 		if b.form != micro.Maxima {
 			b.aim(p, o.Prepared, i)
 			p.Ahead = &o.Prepared[b.starts[i+1]]
-			p.AheadStep = min(gemm.CeilDiv(b.Whole(panel.cols)*b.Step(), tiles), 4*gemm.Line)
+			p.AheadStep = min(intmath.CeilDiv(b.Whole(panel.cols)*b.Step(), tiles), 4*gemm.Line)
 		}
 		b.Multiply(p)
 	}

@@ -1,8 +1,8 @@
 package conv
 
 import (
-	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // blockPixels bounds a block's tables.
@@ -37,9 +37,9 @@ func (w blockWork) divide(threads int) division {
 			continue
 		}
 		for shares := 1; shares <= min(threads, w.panels); shares++ {
-			width := min(gemm.CeilDiv(w.panels, shares)*w.panelWidth, w.columns)
+			width := min(intmath.CeilDiv(w.panels, shares)*w.panelWidth, w.columns)
 			item := (pixels+fetchRows)*w.rows*width + input*copyCost + itemCost
-			best.offer(division{b, shares, threads}, float64(gemm.CeilDiv(b.count()*shares, threads))*float64(item))
+			best.offer(division{b, shares, threads}, float64(intmath.CeilDiv(b.count()*shares, threads))*float64(item))
 		}
 	}
 	return best.choice

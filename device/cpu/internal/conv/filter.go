@@ -5,6 +5,7 @@ import (
 
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // packer rewrites a filter as one packed matrix for each group, with a column for
@@ -63,10 +64,10 @@ func (f *packer[T]) Prepare(prepared, filter []T) func() {
 func (f *packer[T]) eachPiece(elements int, do func(p panel, first, rows int)) func() {
 	workers := f.Pool.Workers(elements / 4)
 	step := 64
-	for step > 8 && len(f.panels)*gemm.CeilDiv(f.depth, step) < workers {
+	for step > 8 && len(f.panels)*intmath.CeilDiv(f.depth, step) < workers {
 		step /= 2
 	}
-	pieces := gemm.CeilDiv(f.depth, step)
+	pieces := intmath.CeilDiv(f.depth, step)
 	body := func(_, i int) {
 		first := i % pieces * step
 		do(f.panels[i/pieces], first, min(step, f.depth-first))

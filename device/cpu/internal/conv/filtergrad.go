@@ -4,6 +4,7 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // partials is a filter's gradient while it is being summed. Each slice of the
@@ -32,7 +33,7 @@ func (g *partials[T]) item(index, rows, unit int) (it gradItem) {
 	it.block, it.blockEnd = workers.Split(g.count(), g.slices, it.slice)
 	lo, hi := workers.Split(len(g.panels), g.shares, index/g.bands%g.shares)
 	it.panels = g.panels[lo:hi]
-	lo, hi = workers.Split(gemm.CeilDiv(rows, unit), g.bands, index%g.bands)
+	lo, hi = workers.Split(intmath.CeilDiv(rows, unit), g.bands, index%g.bands)
 	it.firstRow, it.rowEnd = lo*unit, min(hi*unit, rows)
 	return it
 }
@@ -48,9 +49,9 @@ func (g *partials[T]) divide(b blocking, maxBands int, inputCost func(bands int)
 	for slices := 1; slices <= min(threads, b.count()); slices++ {
 		for shares := 1; shares <= min(threads/slices, len(g.panels)); shares++ {
 			bands := min(threads/slices/shares, maxBands)
-			block := inputCost(bands) + gemm.CeilDiv(len(g.panels), shares)*(perPanel/bands+panelCost)
+			block := inputCost(bands) + intmath.CeilDiv(len(g.panels), shares)*(perPanel/bands+panelCost)
 			sums := slices * g.FilterLen() * sumCost / threads
-			best.offer([3]int{slices, shares, bands}, float64(gemm.CeilDiv(b.count(), slices)*block+sums))
+			best.offer([3]int{slices, shares, bands}, float64(intmath.CeilDiv(b.count(), slices)*block+sums))
 		}
 	}
 	g.slices, g.bands = best.choice[0], best.choice[2]
@@ -107,7 +108,7 @@ func newDirectGrad[T Float](m Machine[T], s Shape) *directGrad[T] {
 		}
 	}
 	inputCost := func(int) int { return grid.footprint(b.shape) * g.from * copyCost }
-	g.divide(b, gemm.CeilDiv(g.rows, 4*micro.TileRows), inputCost, b.shape.size()*g.Panel()*copyCost)
+	g.divide(b, intmath.CeilDiv(g.rows, 4*micro.TileRows), inputCost, b.shape.size()*g.Panel()*copyCost)
 
 	pixel := g.pixelLen()
 	if pixel%(8*gemm.Line) == 0 && !g.lanewise {

@@ -4,6 +4,7 @@ import (
 	"iter"
 
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -23,8 +24,8 @@ func (a axis) at(out, tap int) int { return out*a.stride - a.before + tap*a.dila
 // inside returns the range of an output's taps that are not padding.
 func (a axis) inside(out int) (lo, hi int) {
 	start := a.at(out, 0)
-	lo = gemm.CeilDiv(max(-start, 0), a.dilation)
-	return lo, max(min(gemm.CeilDiv(max(a.in-start, 0), a.dilation), a.kernel), lo)
+	lo = intmath.CeilDiv(max(-start, 0), a.dilation)
+	return lo, max(min(intmath.CeilDiv(max(a.in-start, 0), a.dilation), a.kernel), lo)
 }
 
 // over returns the output that has an input under a tap, if there is one.
@@ -117,7 +118,7 @@ func blockings(whole point) iter.Seq[blocking] {
 }
 
 func (b blocking) count() int {
-	n := gemm.CeilDiv(b.whole[b.split], b.shape[b.split])
+	n := intmath.CeilDiv(b.whole[b.split], b.shape[b.split])
 	for _, extent := range b.whole[:b.split] {
 		n *= extent
 	}
@@ -127,7 +128,7 @@ func (b blocking) count() int {
 // block returns where a block starts, and its shape.
 func (b *blocking) block(index int) (origin, shape point) {
 	step, extent := b.shape[b.split], b.whole[b.split]
-	pieces := gemm.CeilDiv(extent, step)
+	pieces := intmath.CeilDiv(extent, step)
 	origin[b.split], index = index%pieces*step, index/pieces
 	for i := b.split - 1; i >= 0 && index > 0; i-- {
 		origin[i], index = index%b.whole[i], index/b.whole[i]

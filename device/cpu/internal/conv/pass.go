@@ -3,7 +3,7 @@ package conv
 import (
 	"slices"
 
-	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // pass is one correlation. A convolution is a single pass. Its transpose is a pass
@@ -60,7 +60,7 @@ func (a axis) transpose(phase int) (back axis, taps []int) {
 			taps = append(taps, t)
 		}
 	}
-	back = axis{in: a.out, out: gemm.CeilDiv(a.in-phase, a.stride), kernel: len(taps), stride: 1, dilation: 1}
+	back = axis{in: a.out, out: intmath.CeilDiv(a.in-phase, a.stride), kernel: len(taps), stride: 1, dilation: 1}
 	if len(taps) > 0 {
 		back.before = (taps[0]*a.dilation - phase - a.before) / a.stride
 	}

@@ -2,6 +2,7 @@ package conv
 
 import (
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -23,7 +24,7 @@ func phasesOf(s Shape) Shape {
 	taps, steps := s.Kernel[0]/s.Stride[0], s.Output()[0]
 	w := ir.Window{Rank: 1}
 	w.Input[0], w.Kernel[0], w.Stride[0], w.Dilation[0] = steps, taps, 1, 1
-	w.Before[0], w.After[0] = taps-1, max(gemm.CeilDiv(s.Before[0]+s.Input[0], s.Stride[0])-steps, 0)
+	w.Before[0], w.After[0] = taps-1, max(intmath.CeilDiv(s.Before[0]+s.Input[0], s.Stride[0])-steps, 0)
 	return Shape{ir.Convolution{Window: w, Groups: 1}, s.Batch, s.Out, s.Stride[0] * s.In}
 }
 

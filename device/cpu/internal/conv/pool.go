@@ -5,6 +5,7 @@ import (
 
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -31,7 +32,7 @@ func NewPooling[T Float](m Machine[T], op ir.Pooling, batch, channels int) *Pool
 	p := &Pooling[T]{Machine: m, grid: newGrid(batch, op.Window), channels: channels, max: op.Fn == ir.Max}
 	p.wide = !p.max && op.Taps() > pieceTaps
 	p.stretches = p.grid[last].stretches()
-	p.workers = m.Pool.Workers(p.grid.output().size() * op.Taps() * gemm.CeilDiv(channels, m.Lanes()))
+	p.workers = m.Pool.Workers(p.grid.output().size() * op.Taps() * intmath.CeilDiv(channels, m.Lanes()))
 	return p
 }
 

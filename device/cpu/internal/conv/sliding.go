@@ -4,6 +4,7 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // sliding is a depthwise convolution with a small filter, a row at a time. It reads the
@@ -79,10 +80,10 @@ func (s *sliding[T]) row(dst, src, prepared []T, ep gemm.Epilogue[T], row, first
 		Bias: ep.Bias, Rectifier: ep.Rectifier,
 	}
 	for set := range min(wide.dilation, count) {
-		strip.Count, strip.Rows = gemm.CeilDiv(count-set, wide.dilation), 0
+		strip.Count, strip.Rows = intmath.CeilDiv(count-set, wide.dilation), 0
 		strip.Padding, _ = wide.inside(first + set)
 		if x := wide.at(first+set, strip.Padding); x < wide.in && top < bottom {
-			strip.Rows, strip.Width = bottom-top, gemm.CeilDiv(wide.in-x, wide.dilation)
+			strip.Rows, strip.Width = bottom-top, intmath.CeilDiv(wide.in-x, wide.dilation)
 			strip.Src = src[((image*high.in+high.at(y, top))*wide.in+x)*s.channels:]
 		}
 		strip.Dst, strip.Add = dst[set*s.channels:], ep.From(0, set*s.channels).Add

@@ -4,6 +4,7 @@ import (
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // A block has as many tiles as keep its spectra in the second-level cache. With many
@@ -22,7 +23,7 @@ func newTiling[T Float](p pass, s micro.Scheme) tiling[T] {
 	t := tiling[T]{s, p, p.grid}
 	for i := firstTiled(s); i <= last; i++ {
 		a := &t.tiles[i]
-		a.out, a.kernel, a.stride = gemm.CeilDiv(a.out, s.Tile), s.Side(), s.Tile
+		a.out, a.kernel, a.stride = intmath.CeilDiv(a.out, s.Tile), s.Side(), s.Tile
 	}
 	return t
 }
@@ -102,9 +103,9 @@ func (w *winograd[T]) divide() division {
 			continue
 		}
 		for shares := 1; shares <= min(threads, len(w.panels)); shares++ {
-			width := min(gemm.CeilDiv(len(w.panels), shares)*w.Panel(), w.Whole(w.to))
+			width := min(intmath.CeilDiv(len(w.panels), shares)*w.Panel(), w.Whole(w.to))
 			item := (tiles+fetchRows)*w.rows*width + tiles*w.Points()*(w.from+width)*transformCost
-			best.offer(division{b, shares, threads}, float64(gemm.CeilDiv(b.count()*shares, threads))*float64(item))
+			best.offer(division{b, shares, threads}, float64(intmath.CeilDiv(b.count()*shares, threads))*float64(item))
 		}
 	}
 	return best.choice

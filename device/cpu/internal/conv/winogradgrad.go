@@ -3,6 +3,7 @@ package conv
 import (
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // minGradTiles is minTiles for blocks whose products also read and write their sums.
@@ -29,8 +30,8 @@ func newWinogradGrad[T Float](m Machine[T], s Shape, scheme micro.Scheme) Filter
 	}
 	tiles := b.shape.size()
 	perChannel := tiles * g.Points() * transformCost
-	g.divide(b, gemm.CeilDiv(g.depth, 2*gemm.Line), func(bands int) int { return perChannel * g.from / bands }, perChannel*g.Panel())
-	band, width := gemm.Lines(gemm.CeilDiv(g.depth, g.bands)), g.Whole(g.panels[0].cols)
+	g.divide(b, intmath.CeilDiv(g.depth, 2*gemm.Line), func(bands int) int { return perChannel * g.from / bands }, perChannel*g.Panel())
+	band, width := gemm.Lines(intmath.CeilDiv(g.depth, g.bands)), g.Whole(g.panels[0].cols)
 
 	outputs := g.tiles
 	for i := range outputs {

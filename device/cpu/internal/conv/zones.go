@@ -3,7 +3,7 @@ package conv
 import (
 	"slices"
 
-	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -22,7 +22,7 @@ func (a axis) stretches() (all []stretch) {
 	cuts := []int{0, a.out}
 	for tap := range a.kernel {
 		for _, edge := range []int{0, a.in} {
-			cuts = append(cuts, min(gemm.CeilDiv(max(edge-a.at(0, tap), 0), a.stride), a.out))
+			cuts = append(cuts, min(intmath.CeilDiv(max(edge-a.at(0, tap), 0), a.stride), a.out))
 		}
 	}
 	slices.Sort(cuts)

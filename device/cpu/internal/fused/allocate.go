@@ -1,5 +1,7 @@
 package fused
 
+import "github.com/volute-ml/volute/internal/intmath"
+
 // allocate gives each register its place in the scratch memory, reusing those of
 // dead ones so that the steps touch as few cache lines as they can.
 func (c *compiler) allocate() {
@@ -9,7 +11,7 @@ func (c *compiler) allocate() {
 		shared[s] = true
 		if _, placed := c.registers[s]; !placed && c.sizes[s] > 0 {
 			c.registers[s] = c.scratch
-			c.scratch += roundUp(c.sizes[s], cacheLine)
+			c.scratch += intmath.RoundUp(c.sizes[s], cacheLine)
 		}
 	}
 	free := map[int][]int{} // offsets by size
@@ -33,7 +35,7 @@ func (c *compiler) allocate() {
 					c.registers[s.dst], free[size] = free[size][n-1], free[size][:n-1]
 				} else {
 					c.registers[s.dst] = c.scratch
-					c.scratch += roundUp(size, cacheLine)
+					c.scratch += intmath.RoundUp(size, cacheLine)
 				}
 			}
 			release(false)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/volute-ml/volute/device/cpu/internal/vec"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -121,7 +122,7 @@ func (k *Kernel) bindStage(pool *workers.Pool, scratch *Scratch, stage []*loop, 
 		// that part in its cache.
 		isShared := groups >= team && l.nanoseconds >= team*minPartNanoseconds
 		if isShared {
-			parts = min(roundUp(parts, team), groups/team*team)
+			parts = min(intmath.RoundUp(parts, team), groups/team*team)
 		}
 		for part := range parts {
 			owner := part * team / parts

@@ -18,8 +18,6 @@ type Scratch struct {
 
 const cacheLine = 64
 
-func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
-
 func (s *Scratch) block(worker, size int) unsafe.Pointer {
 	const usual = 32 << 10
 	for len(s.blocks) <= worker {

@@ -3,6 +3,7 @@ package fused
 import (
 	"slices"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -85,6 +86,6 @@ func (k *Kernel) splitReduction(l ir.Loop, axis, extent int) (pieces []ir.Loop, 
 func (k *Kernel) addPartial(t ir.Type) (operand int) {
 	k.types = append(k.types, t)
 	k.partials = append(k.partials, k.workspace)
-	k.workspace += roundUp(t.Bytes(), cacheLine)
+	k.workspace += intmath.RoundUp(t.Bytes(), cacheLine)
 	return len(k.types) - 1
 }

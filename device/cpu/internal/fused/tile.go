@@ -3,6 +3,7 @@ package fused
 import (
 	"slices"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -141,8 +142,8 @@ func (l *loop) chooseTile(computing int) {
 	if l.rowAxis = l.transposedAxis(accesses); l.rowAxis != none && l.Reduced == nil {
 		const side = 32 // two cache lines of float32
 		height := l.Shape[l.rowAxis]
-		l.cols = min(width, roundUp(budget/min(height, side), side))
-		l.rows = min(height, roundUp(budget/l.cols, side))
+		l.cols = min(width, intmath.RoundUp(budget/min(height, side), side))
+		l.rows = min(height, intmath.RoundUp(budget/l.cols, side))
 		return
 	}
 
@@ -197,7 +198,7 @@ func (l *loop) chooseWalk() {
 	for _, reduced := range []bool{false, true} {
 		for axis, extent := range l.Shape {
 			step := l.tileExtent(axis)
-			if tiles := (extent + step - 1) / step; tiles > 1 && l.reduces(axis) == reduced {
+			if tiles := intmath.CeilDiv(extent, step); tiles > 1 && l.reduces(axis) == reduced {
 				l.walk = append(l.walk, leg{axis, tiles, step})
 				l.tiles *= tiles
 				if reduced {

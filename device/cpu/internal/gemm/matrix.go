@@ -7,6 +7,7 @@ package gemm
 import (
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
 	"github.com/volute-ml/volute/device/cpu/internal/micro"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // Float is an element type that can be multiplied.
@@ -79,9 +80,6 @@ func (e Engine[T]) InBFloats() Engine[T] {
 	return e
 }
 
-// CeilDiv returns n/d rounded up.
-func CeilDiv(n, d int) int { return (n + d - 1) / d }
-
 // Line is the number of float32s in a cache line.
 const Line = 16
 
@@ -94,5 +92,5 @@ func EvenStep(n, limit, unit int) int {
 	if n <= limit {
 		return n
 	}
-	return CeilDiv(CeilDiv(n, CeilDiv(n, limit)), unit) * unit
+	return intmath.CeilDiv(intmath.CeilDiv(n, intmath.CeilDiv(n, limit)), unit) * unit
 }

@@ -1,6 +1,9 @@
 package gemm
 
-import "github.com/volute-ml/volute/device/cpu/internal/micro"
+import (
+	"github.com/volute-ml/volute/device/cpu/internal/micro"
+	"github.com/volute-ml/volute/internal/intmath"
+)
 
 // Job divides a product's result into rectangles that can be computed at once.
 type Job struct{ rows, cols axis }
@@ -12,7 +15,7 @@ func (a axis) cut(part int) int {
 	if part == a.parts {
 		return a.extent
 	}
-	units := CeilDiv(a.extent, a.unit)
+	units := intmath.CeilDiv(a.extent, a.unit)
 	nearest := (2*a.extent*part/a.parts + a.unit) / (2 * a.unit)
 	return min(max(nearest, part), units-(a.parts-part)) * a.unit
 }
@@ -31,8 +34,8 @@ func (e Engine[T]) Split(m, n, k, threads int) Job {
 	const columnCost, rowCost = 16, 8
 	var best Job
 	bestCost := 0
-	for rowParts := 1; rowParts <= min(threads, CeilDiv(m, micro.TileRows)); rowParts++ {
-		job := Job{axis{m, micro.TileRows, rowParts}, axis{n, e.Panel(), min(threads/rowParts, CeilDiv(n, e.Panel()))}}
+	for rowParts := 1; rowParts <= min(threads, intmath.CeilDiv(m, micro.TileRows)); rowParts++ {
+		job := Job{axis{m, micro.TileRows, rowParts}, axis{n, e.Panel(), min(threads/rowParts, intmath.CeilDiv(n, e.Panel()))}}
 		cost := (job.rows.largest() + columnCost) * (e.Whole(job.cols.largest()) + rowCost)
 		if bestCost == 0 || cost < bestCost {
 			best, bestCost = job, cost
@@ -41,8 +44,8 @@ func (e Engine[T]) Split(m, n, k, threads int) Job {
 	if threads > 1 {
 		// Blocks are separate work anyway, and as parts they can go to an idle core.
 		width := best.cols.largest()
-		blocks := CeilDiv(width, e.blockWidth(width, EvenStep(k, blockDepth, 8)))
-		best.cols.parts = min(best.cols.parts*blocks, CeilDiv(n, e.Panel()))
+		blocks := intmath.CeilDiv(width, e.blockWidth(width, EvenStep(k, blockDepth, 8)))
+		best.cols.parts = min(best.cols.parts*blocks, intmath.CeilDiv(n, e.Panel()))
 	}
 	return best
 }

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // Product is a matrix product whose left factor is gathered from memory as it
@@ -80,7 +81,7 @@ func (k Kernels[T]) Prefetch(p *Product[T], data []T, n int) {
 	const line = 64
 	if n = min(n, len(data)); n > 0 {
 		each := len(p.Runs)*p.Depth/k.stepsPerPrefetch() + 1
-		p.ahead, p.aheadTile = &data[0], min(sizeOf[T]()*n/((p.Rows+TileRows-1)/TileRows), each*line)
+		p.ahead, p.aheadTile = &data[0], min(sizeOf[T]()*n/intmath.CeilDiv(p.Rows, TileRows), each*line)
 		p.aheadStep = min(p.aheadTile/each+1, line)
 	}
 }

@@ -3,6 +3,7 @@ package rnn
 import (
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -134,7 +135,7 @@ func (b *band[T]) run() {
 		b.parts = 1
 		for _, p := range b.passes {
 			if p.rows.len() > 0 {
-				p.job = b.engine.Split(p.rows.len(), b.gates, p.inputs, gemm.CeilDiv(team, len(b.passes)))
+				p.job = b.engine.Split(p.rows.len(), b.gates, p.inputs, intmath.CeilDiv(team, len(b.passes)))
 				b.parts = max(b.parts, p.job.Parts())
 			}
 		}

@@ -5,12 +5,11 @@ import (
 
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/vec"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
 const cacheLine = 64
-
-func roundUp(n, unit int) int { return gemm.CeilDiv(n, unit) * unit }
 
 func sizeOf[T any]() int { return int(unsafe.Sizeof(*new(T))) }
 
@@ -22,7 +21,7 @@ type arena struct {
 
 func take[T ir.Element](a *arena, n int) []T {
 	start, size := a.used, n*sizeOf[T]()
-	a.used += roundUp(size, cacheLine)
+	a.used += intmath.RoundUp(size, cacheLine)
 	a.peak = max(a.peak, a.used)
 	if a.data == nil {
 		return nil
@@ -42,7 +41,7 @@ const aliasing = 1024
 // pitch starts long rows on cache lines, and keeps them from being a large power of two apart.
 func pitch(bytes int) int {
 	if bytes > cacheLine {
-		bytes = roundUp(bytes, cacheLine)
+		bytes = intmath.RoundUp(bytes, cacheLine)
 	}
 	if bytes > 0 && bytes%aliasing == 0 {
 		bytes += cacheLine

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/cpu/internal/nest"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -140,7 +141,7 @@ func (l *layout) private(buffer int, twice bool) home {
 			size *= extent
 		}
 	}
-	bytes := roundUp(size*t.DType.Size(), cacheLine) + cacheLine
+	bytes := intmath.RoundUp(size*t.DType.Size(), cacheLine) + cacheLine
 	if twice {
 		h.flip = bytes
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -113,22 +114,22 @@ func (s *Scan) box(split Split) []int {
 	box := slices.Repeat([]int{1}, len(s.extents))
 	if len(s.products) > 0 {
 		batch := s.extents[s.batchAxis]
-		groups := gemm.CeilDiv(split.Groups, s.extents.Size()/batch)
+		groups := intmath.CeilDiv(split.Groups, s.extents.Size()/batch)
 		if split.Shares == 1 {
 			rows := max(mostRows, besideWeights/s.widest())
 			if s.weights() <= fewRows*s.widest() { // it is the states that must stay near
 				rows = min(rows, max(cachedElements/s.widest(), 1))
 			}
-			groups *= gemm.CeilDiv(batch, groups*rows)
+			groups *= intmath.CeilDiv(batch, groups*rows)
 		}
-		box[s.batchAxis] = gemm.CeilDiv(batch, groups)
+		box[s.batchAxis] = intmath.CeilDiv(batch, groups)
 		return box
 	}
 	wanted := max(cachedElements/s.widest(), 1)
 	if split.Across {
 		wanted = max(wanted, minLanes)
 	}
-	wanted = min(wanted, gemm.CeilDiv(s.extents.Size(), split.Groups))
+	wanted = min(wanted, intmath.CeilDiv(s.extents.Size(), split.Groups))
 	fill := func(axis, unit int) {
 		box[axis] = min(gemm.EvenStep(s.extents[axis], wanted, unit), s.extents[axis])
 		wanted = max(wanted/s.extents[axis], 1)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/volute-ml/volute/device/cpu/internal/gemm"
 	"github.com/volute-ml/volute/device/cpu/internal/workers"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -69,7 +70,7 @@ func Splits(host Host, r ir.Recurrence, in []ir.Type) []Split {
 		return []Split{Whole}
 	}
 	threads := host.Pool.Threads()
-	cores := gemm.CeilDiv(threads, g.directions)
+	cores := intmath.CeilDiv(threads, g.directions)
 	units, byRows := g.byUnits(step, cores), Split{Groups: min(cores, max(g.batch/fewRows, 1)), Shares: 1}
 	splits := []Split{units, byRows}
 	if byRows.Groups == cores && (g.gates*g.width*4 <= cached || g.batch/cores >= manyRows) || units == Whole {
@@ -132,12 +133,12 @@ func (g *geometry) load(s Split) int {
 	if widest*g.Cell.Gates()*g.width*4 > 2*cached {
 		fetch = 2 * fewRows
 	}
-	return (gemm.CeilDiv(g.batch, s.Groups) + fetch) * (widest + shareUnit/2)
+	return (intmath.CeilDiv(g.batch, s.Groups) + fetch) * (widest + shareUnit/2)
 }
 
 // share returns one share of n units.
 func (s Split) share(n, share int) span {
-	lo, hi := workers.Split(gemm.CeilDiv(n, shareUnit), s.Shares, share)
+	lo, hi := workers.Split(intmath.CeilDiv(n, shareUnit), s.Shares, share)
 	return span{lo * shareUnit, min(hi*shareUnit, n)}
 }
 

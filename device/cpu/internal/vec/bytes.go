@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/volute-ml/volute/device/cpu/internal/isa"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -56,7 +57,7 @@ func (b *Bytes) panelBytes(depth int) int { return b.Panel * (word + b.RowBytes(
 
 // PackedBytes returns the size of packed weights.
 func (b *Bytes) PackedBytes(depth, cols int) int {
-	return (cols + b.Panel - 1) / b.Panel * b.panelBytes(depth)
+	return intmath.CeilDiv(cols, b.Panel) * b.panelBytes(depth)
 }
 
 // Pack packs weights, which are stored column after column, for rows whose level

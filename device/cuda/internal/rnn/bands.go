@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/cell"
 )
@@ -71,8 +72,8 @@ func BandKernels(op ir.ImageScan, tf32 bool, chip Chip) ([]Bands, error) {
 	for blocks := 1; blocks <= max(min(chip.MaxCluster, mostBandBlocks), 1); blocks++ {
 		k := whole
 		k.Blocks = blocks
-		k.lines = ceilDiv(k.image[0], blocks)
-		if ceilDiv(k.image[0], k.lines) < blocks || blocks > 1 && k.lines < k.reach[0] {
+		k.lines = intmath.CeilDiv(k.image[0], blocks)
+		if intmath.CeilDiv(k.image[0], k.lines) < blocks || blocks > 1 && k.lines < k.reach[0] {
 			continue
 		}
 		k.convolutions = slices.Clone(whole.convolutions)
@@ -94,22 +95,22 @@ func (k Bands) Shared() int { return k.shared }
 
 func (k Bands) pixels() int { return k.lines * k.image[1] * k.image[2] }
 
-func (k Bands) sites() int { return ceilDiv(k.pixels()*k.Span()/2, BlockThreads) }
+func (k Bands) sites() int { return intmath.CeilDiv(k.pixels()*k.Span()/2, BlockThreads) }
 
 func (k Bands) tensorCores() bool { return k.TF32 || k.DType != ir.Float32 }
 
-func (k Bands) packets(c convolution) int { return ceilDiv(c.inputs*k.DType.Size(), packBytes) }
+func (k Bands) packets(c convolution) int { return intmath.CeilDiv(c.inputs*k.DType.Size(), packBytes) }
 
 // operandBytes and resultBytes mirror Convolution.
 func (k Bands) operandBytes(c convolution) int {
 	cells := (k.lines + 2*k.reach[0]) * (k.image[1] + 2*k.reach[1]) * (k.image[2] + 2*k.reach[2])
 	copies := 1 + count(len(k.convolutions) == 1 && k.Blocks > 1 && k.reach[0] > 0)
-	return copies * cells * (roundUp(k.packets(c)*packBytes+chunkBytes, 2*chunkBytes) - chunkBytes)
+	return copies * cells * (intmath.RoundUp(k.packets(c)*packBytes+chunkBytes, 2*chunkBytes) - chunkBytes)
 }
 
 func (k Bands) resultBytes(c convolution) int {
 	const padding = 4
-	return c.ways * roundUp(k.pixels(), mmaRows) * (roundUp(c.outputs, tileOutputs) + padding) * ir.Float32.Size()
+	return c.ways * intmath.RoundUp(k.pixels(), mmaRows) * (intmath.RoundUp(c.outputs, tileOutputs) + padding) * ir.Float32.Size()
 }
 
 func (k Bands) spilledBytes(c convolution) int {
@@ -154,8 +155,8 @@ func (k *Bands) fit(chip Chip) bool {
 func (k Bands) layouts(c convolution, room int) (all []convolution) {
 	for c.ways = 1; c.ways <= blockWarps; c.ways *= 2 {
 		for c.shares = 1; c.shares*c.ways <= blockWarps; c.shares *= 2 {
-			c.tiles = ceilDiv(c.outputs, tileOutputs*blockWarps/c.ways/c.shares)
-			c.chunks = ceilDiv(c.window.Taps()*k.packets(c)*packBytes, chunkBytes*c.ways)
+			c.tiles = intmath.CeilDiv(c.outputs, tileOutputs*blockWarps/c.ways/c.shares)
+			c.chunks = intmath.CeilDiv(c.window.Taps()*k.packets(c)*packBytes, chunkBytes*c.ways)
 			c.held = min(c.pieces(), room)
 			all = append(all, c)
 		}
@@ -166,16 +167,16 @@ func (k Bands) layouts(c convolution, room int) (all []convolution) {
 // convolutionCycles is the longer of the times that the arithmetic and the shared memory take.
 func (k Bands) convolutionCycles(c convolution) int {
 	const sharedBytesInCycle = 128
-	octets := ceilDiv(ceilDiv(k.pixels(), mmaRows), c.shares)
+	octets := intmath.CeilDiv(intmath.CeilDiv(k.pixels(), mmaRows), c.shares)
 	atOnce := min(max(tilesAtOnce/c.tiles, 1), octets)
-	operands := blockWarps * c.chunks * ceilDiv(c.tiles, tilesAtOnce) * mmaRows * chunkBytes
+	operands := blockWarps * c.chunks * intmath.CeilDiv(c.tiles, tilesAtOnce) * mmaRows * chunkBytes
 	pieceCycles := 3
 	if !k.tensorCores() {
 		atOnce = 1
 		operands *= mmaRows / 2
 		pieceCycles = 18
 	}
-	passes := ceilDiv(octets, atOnce)
+	passes := intmath.CeilDiv(octets, atOnce)
 	moved := passes*(atOnce*operands+k.spilledBytes(c)) + 2*k.resultBytes(c)
 	return max(moved/sharedBytesInCycle, passes*atOnce*c.pieces()*blockWarps*pieceCycles) + passes*cyclesForStage
 }
@@ -188,7 +189,7 @@ func (k *Bands) estimate(chip Chip) {
 	// Teams that leave some of a group of multiprocessors over fit into the short one too.
 	const group = 16
 	resident := max(residentTeams(k.Blocks, chip), count(group%k.Blocks != 0)*(chip.SMs/group)*(group/k.Blocks))
-	k.cycles = float64(cycles * ceilDiv(k.Groups, resident))
+	k.cycles = float64(cycles * intmath.CeilDiv(k.Groups, resident))
 }
 
 // Convolutions returns the generated code that goes between bands.cuh and bands.cu.

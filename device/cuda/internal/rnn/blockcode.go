@@ -6,6 +6,7 @@ import (
 
 	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -205,7 +206,7 @@ func (w *blockWriter) step() {
 	}
 	staged := slices.DeleteFunc(w.fetched(), func(i int) bool { return w.asyncPiece(i) > 0 })
 	for _, i := range staged {
-		w.Line("%s ahead%d[%d] = {};", w.storedType(i), i, ceilDiv(w.size(i), BlockThreads))
+		w.Line("%s ahead%d[%d] = {};", w.storedType(i), i, intmath.CeilDiv(w.size(i), BlockThreads))
 	}
 	w.allStages()
 	for _, i := range staged {
@@ -371,7 +372,7 @@ func (w *blockWriter) reduction(loop ir.Loop) (finish func()) {
 			w.Line("auto total%d = %s::identity<%s>();", n, fold(store), w.computeType(store.Access.Operand))
 		}
 		head := fmt.Sprintf(`_Pragma("unroll 8") for (int j = threadIdx.x %% %d, n = 0; n < %d; n++, j += %[1]d) if (%[3]t || j < %d)`,
-			lanes, ceilDiv(terms, lanes), terms%lanes == 0, terms)
+			lanes, intmath.CeilDiv(terms, lanes), terms%lanes == 0, terms)
 		w.Block(head, func() {
 			spelling.Evaluate(&w.Writer, loop, w.load, folding.Result("i"), folding.Term("j"))
 			for n, store := range loop.Stores {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -94,7 +95,7 @@ func (k Blocks) Shared() int { return k.shared }
 func (k Blocks) Workspace() int { return count(k.Scan.Stops) * (1 + k.Scan.Steps) * wordBytes }
 
 // Launched returns the blocks of one group, which are whole teams.
-func (k Blocks) Launched() int { return roundUp(k.Batch, k.Team) }
+func (k Blocks) Launched() int { return intmath.RoundUp(k.Batch, k.Team) }
 
 func (k Blocks) element() ir.DType {
 	if len(k.products) == 0 {
@@ -121,7 +122,7 @@ func (k *Blocks) fit(chip Chip) bool {
 		switch {
 		case role == ir.StepInput && size <= maxStagedPerThread*BlockThreads:
 			k.homes[i] = inTurns
-			staged += ceilDiv(size, BlockThreads) * count(k.asyncPiece(i) == 0)
+			staged += intmath.CeilDiv(size, BlockThreads) * count(k.asyncPiece(i) == 0)
 		case role == ir.StepInput, role == ir.SharedInput, role == ir.StepOutput && !read[i]:
 		case size == 1:
 			k.homes[i] = inRegisters
@@ -142,7 +143,7 @@ func (k *Blocks) fit(chip Chip) bool {
 	k.divide(staged)
 	// What all steps read is copied to the chip as far as there is room.
 	for i, t := range k.Step.Buffers {
-		if k.Step.Role(i) == ir.SharedInput && read[i] && k.shared+roundUp(t.Bytes(), sharedAlignment) <= chip.MaxShared {
+		if k.Step.Role(i) == ir.SharedInput && read[i] && k.shared+intmath.RoundUp(t.Bytes(), sharedAlignment) <= chip.MaxShared {
 			k.homes[i] = inShared
 			k.shared += k.bytesOf(i)
 		}
@@ -159,9 +160,9 @@ func (k Blocks) bytesOf(buffer int) int {
 	bytes := k.Step.Buffers[buffer].Bytes()
 	switch {
 	case k.homes[buffer] == inShared:
-		return roundUp(bytes, sharedAlignment)
+		return intmath.RoundUp(bytes, sharedAlignment)
 	case k.homes[buffer] == inTurns && k.Step.Role(buffer) != ir.NextState:
-		return 2 * roundUp(bytes, sharedAlignment)
+		return 2 * intmath.RoundUp(bytes, sharedAlignment)
 	}
 	return 0
 }
@@ -196,8 +197,8 @@ func (k *Blocks) divide(stagedRegs int) {
 		for slices := 1; slices <= k.Team; slices *= 2 {
 			for ways := 1; ways <= blockWarps; ways *= 2 {
 				layout := blockProduct{RowProduct: p.RowProduct, ways: ways, slices: slices}
-				layout.tiles = ceilDiv(p.Blocks*p.Outputs, tileOutputs*blockWarps/ways*k.Team/slices)
-				layout.chunks = ceilDiv(p.Blocks*p.Inputs*k.element().Size(), chunkBytes*ways*slices)
+				layout.tiles = intmath.CeilDiv(p.Blocks*p.Outputs, tileOutputs*blockWarps/ways*k.Team/slices)
+				layout.chunks = intmath.CeilDiv(p.Blocks*p.Inputs*k.element().Size(), chunkBytes*ways*slices)
 				layout.held = min(layout.pieces(), room)
 				layouts = append(layouts, layout)
 			}
@@ -249,7 +250,7 @@ func (k *Blocks) estimate(chip Chip) {
 }
 
 func (k Blocks) waves(chip Chip) int {
-	return ceilDiv(k.Launched()/k.Team*k.Groups, residentTeams(k.Team, chip))
+	return intmath.CeilDiv(k.Launched()/k.Team*k.Groups, residentTeams(k.Team, chip))
 }
 
 // Files lists the kernel's sources, which go between rows.cuh and its own.

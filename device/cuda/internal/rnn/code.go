@@ -41,10 +41,6 @@ func elementDefines(d ir.DType, tf32 bool) map[string]any {
 	return map[string]any{"Element": d, "TYPE": strings.ToUpper(d.String()), "TF32": tf32}
 }
 
-func ceilDiv(n, d int) int { return (n + d - 1) / d }
-
-func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }
-
 func count(b bool) int {
 	if b {
 		return 1

@@ -1,6 +1,9 @@
 package rnn
 
-import "github.com/volute-ml/volute/internal/ir"
+import (
+	"github.com/volute-ml/volute/internal/intmath"
+	"github.com/volute-ml/volute/internal/ir"
+)
 
 // The estimates here are in cycles, fitted to an H200. They only choose layouts
 // and order candidates; the tuner's timings decide.
@@ -55,9 +58,9 @@ func (k Kernel) launchCycles() float64 {
 // waves returns how many tiles run one after another.
 func (k Kernel) waves(batch, layers int, chip Chip) int {
 	if k.Team == Grid {
-		return ceilDiv(k.tiles(batch), k.Teams(batch, chip))
+		return intmath.CeilDiv(k.tiles(batch), k.Teams(batch, chip))
 	}
-	return ceilDiv(k.tiles(batch)*k.sweep.Groups*layers, residentTeams(k.Blocks(), chip))
+	return intmath.CeilDiv(k.tiles(batch)*k.sweep.Groups*layers, residentTeams(k.Blocks(), chip))
 }
 
 // residentTeams returns how many clusters of a size run at once.
@@ -111,7 +114,7 @@ func (k Kernel) productCycles(s slice) float64 {
 	if !k.tensorCores() {
 		arithmetic, readsPerChunk = (9*s.pieces()+12*s.tiles)*k.Rows*k.warps/groupWarps, 4*k.Rows
 	}
-	reads := k.warps * (8*(s.pieces()-s.held) + s.chunks*ceilDiv(s.tiles, 4)*readsPerChunk + s.tiles*max(k.Rows/2, 1))
+	reads := k.warps * (8*(s.pieces()-s.held) + s.chunks*intmath.CeilDiv(s.tiles, 4)*readsPerChunk + s.tiles*max(k.Rows/2, 1))
 	cycles := 50 + float64(max(arithmetic, reads)) + 0.35*float64(min(arithmetic, reads))
 	if k.warps == groupWarps && (k.sweep.Scatters || s.pieces() > 16 || !k.tensorCores()) {
 		cycles *= 1.2 // a lone warp cannot hide its own waits

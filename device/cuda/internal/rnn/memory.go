@@ -1,5 +1,7 @@
 package rnn
 
+import "github.com/volute-ml/volute/internal/intmath"
+
 // divide shares each phase's matrix among the warps and their registers.
 func (k *Kernel) divide(chip Chip) {
 	pieces := 0
@@ -9,8 +11,8 @@ func (k *Kernel) divide(chip Chip) {
 			inputs, outputs = len(p.Operands)*k.Units, len(p.Results)*k.Blocks()*k.Units
 		}
 		s := slice{
-			tiles:  ceilDiv(outputs, tileOutputs*k.warps/k.split),
-			chunks: ceilDiv(inputs*k.sweep.DType.Size(), chunkBytes*k.split),
+			tiles:  intmath.CeilDiv(outputs, tileOutputs*k.warps/k.split),
+			chunks: intmath.CeilDiv(inputs*k.sweep.DType.Size(), chunkBytes*k.split),
 		}
 		k.slices[i] = s
 		pieces += s.pieces()
@@ -24,7 +26,7 @@ func (k *Kernel) divide(chip Chip) {
 
 // gathered returns the inputs in an operand of some segments, each of which starts a chunk.
 func (k Kernel) gathered(segments int) int {
-	return segments * roundUp(k.Blocks()*k.Units, chunkBytes/k.sweep.DType.Size())
+	return segments * intmath.RoundUp(k.Blocks()*k.Units, chunkBytes/k.sweep.DType.Size())
 }
 
 // workingRegs returns what a matrix warp's thread needs beside its weights.
@@ -45,7 +47,7 @@ func (k *Kernel) allotRegisters(wanted int, chip Chip) int {
 		return equal
 	}
 	own := k.warps / groupWarps
-	k.matrixRegs = min((equal*k.groups()-perCell*(k.groups()-own))/own/8*8, roundUp(wanted, 8), most)
+	k.matrixRegs = min((equal*k.groups()-perCell*(k.groups()-own))/own/8*8, intmath.RoundUp(wanted, 8), most)
 	k.cellRegs = (equal*k.groups() - k.matrixRegs*own) / (k.groups() - own) / 8 * 8
 	return k.matrixRegs
 }
@@ -68,7 +70,7 @@ func (k Kernel) widest() (tiles, chunks, pieces int) {
 }
 
 // groups returns a block's warps in fours.
-func (k Kernel) groups() int { return ceilDiv(k.warps+k.Subtiles*k.cellWarps(), groupWarps) }
+func (k Kernel) groups() int { return intmath.CeilDiv(k.warps+k.Subtiles*k.cellWarps(), groupWarps) }
 
 // Registers returns the most that each thread can start with.
 func (k Kernel) Registers() int { return min(laneRegs/k.groups()/8*8, 255) }

@@ -3,6 +3,8 @@ package rnn
 import (
 	"cmp"
 	"slices"
+
+	"github.com/volute-ml/volute/internal/intmath"
 )
 
 // Design is a shape with a kernel for each of some sweeps.
@@ -74,9 +76,9 @@ func shapes(l *Sweep, batch int, chip Chip) []Shape {
 	if chip.Major < 8 {
 		return nil
 	}
-	teams := []Shape{{Team: Solo, Units: roundUp(l.Span(), Multiple)}}
+	teams := []Shape{{Team: Solo, Units: intmath.RoundUp(l.Span(), Multiple)}}
 	for blocks := 2; blocks <= chip.MaxCluster; blocks *= 2 {
-		teams = append(teams, Shape{Team: Cluster, Units: roundUp(ceilDiv(l.Span(), blocks), Multiple)})
+		teams = append(teams, Shape{Team: Cluster, Units: intmath.RoundUp(intmath.CeilDiv(l.Span(), blocks), Multiple)})
 	}
 	for _, units := range []int{8, 16, 24, 32, 48, 64} {
 		teams = append(teams, Shape{Team: Grid, Units: units})

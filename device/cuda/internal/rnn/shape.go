@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -137,10 +138,10 @@ func (k Kernel) tensorCores() bool { return k.sweep.DType != ir.Float32 || k.swe
 func (k Kernel) Sweep() *Sweep { return k.sweep }
 
 // Blocks returns the size of a team.
-func (k Kernel) Blocks() int { return ceilDiv(k.sweep.Span(), k.Units) }
+func (k Kernel) Blocks() int { return intmath.CeilDiv(k.sweep.Span(), k.Units) }
 
 // tiles returns how many teams' worth of rows a batch has.
-func (k Kernel) tiles(batch int) int { return ceilDiv(batch, k.Rows*k.Subtiles) }
+func (k Kernel) tiles(batch int) int { return intmath.CeilDiv(batch, k.Rows*k.Subtiles) }
 
 // Teams returns how many teams to launch for each direction. Those of a [Grid]
 // must all be resident, so each may have to run several tiles.
@@ -163,10 +164,10 @@ func (k Kernel) StartsEarly(batch, windows int, chip Chip) bool {
 // sites returns the pairs of units that a cell thread has.
 func (k Kernel) sites() int {
 	const allCellWarps = 8 // warps
-	return ceilDiv(k.Units/2*k.Rows, ceilDiv(allCellWarps, k.Subtiles)*warpSize)
+	return intmath.CeilDiv(k.Units/2*k.Rows, intmath.CeilDiv(allCellWarps, k.Subtiles)*warpSize)
 }
 
-func (k Kernel) cellWarps() int { return ceilDiv(k.Units/2*k.Rows, k.sites()*warpSize) }
+func (k Kernel) cellWarps() int { return intmath.CeilDiv(k.Units/2*k.Rows, k.sites()*warpSize) }
 
 // Threads returns the size of a block.
 func (k Kernel) Threads() int {

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/cell"
 )
@@ -130,7 +131,7 @@ func (s *Sweep) defines(paddedSpan int) map[string]any {
 
 // RowLayout mirrors Row in general.cu, whose results come first.
 func (s *Sweep) RowLayout() (total, operands int) {
-	span := roundUp(s.Span(), Multiple)
+	span := intmath.RoundUp(s.Span(), Multiple)
 	operands = s.mostResults() * span * ir.Float32.Size()
 	kept := pairBytes(ir.Bool) // an empty struct has a size too
 	for _, state := range s.States {
@@ -149,7 +150,7 @@ func pairBytes(d ir.DType) int { return max(2*d.Compute().Size(), 8) }
 
 // GeneralDefines returns the macros of general.cu.
 func (s *Sweep) GeneralDefines(loop bool) map[string]any {
-	defines := s.defines(roundUp(s.Span(), Multiple))
+	defines := s.defines(intmath.RoundUp(s.Span(), Multiple))
 	defines["ROW_BYTES"], _ = s.RowLayout()
 	defines["LOOP"] = loop
 	defines["TF32"] = false // only cuBLASLt's products differ

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/volute-ml/volute/device/internal/csource"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -25,7 +26,7 @@ type sharedArray struct {
 	copies, size int
 }
 
-func (a sharedArray) bytes() int { return roundUp(a.copies*a.size*a.dtype.Size(), packBytes) }
+func (a sharedArray) bytes() int { return intmath.RoundUp(a.copies*a.size*a.dtype.Size(), packBytes) }
 
 // fetchedInput moves in pieces, which some threads share out: those of its row, or the whole
 // block if all its rows have the same. A piece of less than a word goes through a register.
@@ -61,7 +62,7 @@ func newTileFetcher(k Tiles, staged []int, exchanged []sharedArray) (*tileFetche
 
 	// A long run hides the wait for memory, as long as it leaves room for the other blocks.
 	const longestRun, mostRegisters, mostCopies, mostResident = 16, 24, 48, 16
-	room := k.chip.MaxShared / min(ceilDiv(k.Launched()*k.Groups, k.chip.SMs), mostResident) * 7 / 8
+	room := k.chip.MaxShared / min(intmath.CeilDiv(k.Launched()*k.Groups, k.chip.SMs), mostResident) * 7 / 8
 	for f.run = longestRun; f.run > 1; f.run /= 2 {
 		if f.shared() <= room && f.pieces(false) <= mostRegisters && f.pieces(true) <= mostCopies {
 			break
@@ -76,7 +77,7 @@ func newTileFetcher(k Tiles, staged []int, exchanged []sharedArray) (*tileFetche
 // piecesOf mirrors COUNT in Share.
 func (f *tileFetcher) piecesOf(in fetchedInput) int {
 	pieces := in.size / in.piece
-	return ceilDiv(f.run, max(in.threads/pieces, 1)) * ceilDiv(pieces, in.threads)
+	return intmath.CeilDiv(f.run, max(in.threads/pieces, 1)) * intmath.CeilDiv(pieces, in.threads)
 }
 
 // pieces counts a thread's in a run: those that are copied asynchronously, or the others.

@@ -8,6 +8,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -55,7 +56,7 @@ func (k Tiles) String() string { return fmt.Sprintf("tiles/%dx%d", k.Lanes[down]
 
 func (k Tiles) rowThreads() int { return k.Lanes[down] * k.Lanes[across] }
 
-func (k Tiles) rowWarps() int { return ceilDiv(k.rowThreads(), warpSize) }
+func (k Tiles) rowWarps() int { return intmath.CeilDiv(k.rowThreads(), warpSize) }
 
 // RowsInBlock returns how many rows a block has. Where a row has several warps, it has one.
 func (k Tiles) RowsInBlock() int {
@@ -85,7 +86,7 @@ func (k Tiles) lastExtent() int {
 func (k Tiles) Threads() int { return k.RowsInBlock() * k.rowThreads() }
 
 // Launched returns the blocks of one group.
-func (k Tiles) Launched() int { return ceilDiv(k.Batch, k.RowsInBlock()) }
+func (k Tiles) Launched() int { return intmath.CeilDiv(k.Batch, k.RowsInBlock()) }
 
 // cut is how an axis is shared among the lanes of one way. They take turns at runs of width elements.
 type cut struct{ extent, lanes, width int }
@@ -107,7 +108,7 @@ func (k Tiles) cutOf(loop tiledLoop, axis int) cut {
 }
 
 // slots returns the elements that a thread has room for.
-func (c cut) slots() int { return ceilDiv(c.extent, c.lanes*c.width) * c.width }
+func (c cut) slots() int { return intmath.CeilDiv(c.extent, c.lanes*c.width) * c.width }
 
 // place returns the first lane's element in a slot, and how many lanes have one there.
 func (c cut) place(slot int) (element, lanes int) {
@@ -157,10 +158,10 @@ func (k *Tiles) estimate() bool {
 		}
 	}
 	work += 2 * held
-	warps := ceilDiv(k.Launched()*k.Groups, k.chip.SMs) * k.Threads() / warpSize
-	k.cycles = float64(work*ceilDiv(warps, groupWarps) + sum(slices.Collect(maps.Values(waits))))
+	warps := intmath.CeilDiv(k.Launched()*k.Groups, k.chip.SMs) * k.Threads() / warpSize
+	k.cycles = float64(work*intmath.CeilDiv(warps, groupWarps) + sum(slices.Collect(maps.Values(waits))))
 	const spare = 40
-	return work <= maxTileWork && held+spare <= min(255, laneRegs/ceilDiv(k.rowWarps(), groupWarps))
+	return work <= maxTileWork && held+spare <= min(255, laneRegs/intmath.CeilDiv(k.rowWarps(), groupWarps))
 }
 
 // axesOf returns a bit for each axis that an access moves along.

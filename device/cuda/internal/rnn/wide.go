@@ -1,5 +1,7 @@
 package rnn
 
+import "github.com/volute-ml/volute/internal/intmath"
+
 // The sizes of wide.cu.
 const (
 	WideRows = 64 // of a tile
@@ -41,17 +43,17 @@ func (k Wide) sharers() int {
 }
 
 // Blocks returns the size of a team.
-func (k Wide) Blocks() int { return roundUp(ceilDiv(k.Span(), wideUnits), k.sharers()) }
+func (k Wide) Blocks() int { return intmath.RoundUp(intmath.CeilDiv(k.Span(), wideUnits), k.sharers()) }
 
 // Teams returns how many to launch for each group.
-func (k Wide) Teams() int { return min(ceilDiv(k.tiles(), k.tilesAtOnce()), k.mostTeams()) }
+func (k Wide) Teams() int { return min(intmath.CeilDiv(k.tiles(), k.tilesAtOnce()), k.mostTeams()) }
 
 func (k Wide) mostTeams() int { return k.chip.SMs / k.Blocks() / k.Groups }
 
-func (k Wide) tiles() int { return ceilDiv(k.batch, WideRows) }
+func (k Wide) tiles() int { return intmath.CeilDiv(k.batch, WideRows) }
 
 // tilesAtOnce returns those that a team has. A cell thread has the registers for two.
-func (k Wide) tilesAtOnce() int { return min(ceilDiv(k.tiles(), k.mostTeams()), 2) }
+func (k Wide) tilesAtOnce() int { return min(intmath.CeilDiv(k.tiles(), k.mostTeams()), 2) }
 
 // Threads returns the size of a block.
 func (Wide) Threads() int { return WideRows*wideUnits/2 + (groupWarps+2)*warpSize }
@@ -65,7 +67,7 @@ func (k Wide) inputs() int {
 }
 
 // blockStages returns those that make up a block's sum.
-func (k Wide) blockStages() int { return ceilDiv(k.inputs(), k.sharers()*stageInputs) }
+func (k Wide) blockStages() int { return intmath.CeilDiv(k.inputs(), k.sharers()*stageInputs) }
 
 // besideRing returns the bytes of the rest of the shared memory.
 func (k Wide) besideRing() int {

@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/driver"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 	"github.com/volute-ml/volute/internal/ir/cell"
 )
@@ -212,7 +213,7 @@ func (k *Kernel) share(threads int) bool {
 		}
 		busy = max(busy, first)
 	}
-	k.Threads = roundUp(busy, minThreads)
+	k.Threads = intmath.RoundUp(busy, minThreads)
 	return k.Threads <= threads
 }
 
@@ -225,9 +226,9 @@ func (k *Kernel) product(phase cell.Phase, threads int) product {
 	p.leaders = min(max(p.slices/(quad*k.Tile.own()), 1), maxLeaders)
 	p.slices -= p.slices % p.leaders
 	p.members = p.slices * inSlice
-	terms := ceilDiv(inputs, p.slices)
-	batches := ceilDiv(terms, maxAhead)
-	p.ahead = ceilDiv(terms, batches)
+	terms := intmath.CeilDiv(inputs, p.slices)
+	batches := intmath.CeilDiv(terms, maxAhead)
+	p.ahead = intmath.CeilDiv(terms, batches)
 	p.depth = batches * p.ahead * p.slices
 	return p
 }
@@ -256,7 +257,7 @@ func isFromStart(leaf cell.Leaf) bool {
 func (k *Kernel) layOut() {
 	take := func(elements int, d ir.DType) int {
 		offset := k.Workspace
-		k.Workspace += roundUp(elements*d.Size(), driver.Alignment)
+		k.Workspace += intmath.RoundUp(elements*d.Size(), driver.Alignment)
 		return offset
 	}
 	k.kept = map[int]int{}
@@ -281,9 +282,9 @@ func (k *Kernel) layOut() {
 	}
 }
 
-func (k *Kernel) down() int { return ceilDiv(k.rowsOfCopy(), k.Tile.Rows) }
+func (k *Kernel) down() int { return intmath.CeilDiv(k.rowsOfCopy(), k.Tile.Rows) }
 
-func (k *Kernel) across() int { return ceilDiv(k.units, k.Tile.Units) }
+func (k *Kernel) across() int { return intmath.CeilDiv(k.units, k.Tile.Units) }
 
 // Groups returns the number of work-groups in each launch.
 func (k *Kernel) Groups() int { return k.copies() * k.down() * k.across() }
@@ -301,9 +302,5 @@ func (k *Kernel) Work() int {
 // cost guesses a step's time, in multiply-adds. It only decides which tiles are timed.
 func (k *Kernel) cost(limits Limits) int {
 	const latency = 1 << 16 // of a group, however little it does
-	return ceilDiv(k.Groups(), limits.Units) * (k.Work() + latency*len(k.rounds))
+	return intmath.CeilDiv(k.Groups(), limits.Units) * (k.Work() + latency*len(k.rounds))
 }
-
-func ceilDiv(n, d int) int { return (n + d - 1) / d }
-
-func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -185,7 +186,7 @@ func (w *writer) step() {
 
 // findQuad says which part of a product the lanes' point i is.
 func (w *writer) findQuad(p *ir.RowProduct) {
-	w.Line("const int slice = i / %d, block = i %% %[1]d / %d, output = i %% %[2]d * 4;", quadsOf(p), ceilDiv(p.Outputs, quad))
+	w.Line("const int slice = i / %d, block = i %% %[1]d / %d, output = i %% %[2]d * 4;", quadsOf(p), intmath.CeilDiv(p.Outputs, quad))
 }
 
 // hold loads the weights that a lane keeps for all steps.
@@ -200,14 +201,14 @@ func (w *writer) hold(p *ir.RowProduct) {
 		w.findQuad(p)
 		w.Line("UNROLLED for (int k = 0; k < %d; k++)", held)
 		w.Line("  held%d[k] = PACKED(load, %s, 4)(w%[1]d + (block * %[3]d + slice * %d + k) * %d + output);",
-			p.Result, t, p.Inputs, held, roundUp(p.Outputs, quad))
+			p.Result, t, p.Inputs, held, intmath.RoundUp(p.Outputs, quad))
 	})
 }
 
 // weigh adds a slice's terms to the sums. The weights of the first inputs may be held.
 func (w *writer) weigh(p *ir.RowProduct) {
 	t := w.stored(p.Weights)
-	rowLength := roundUp(p.Outputs, quad)
+	rowLength := intmath.RoundUp(p.Outputs, quad)
 	held := w.held(p)
 	input := func(first int, k string) string {
 		return w.load(p.Vector, fmt.Sprintf("%d + block * %d + %s", p.Offset+first, p.Inputs, k))

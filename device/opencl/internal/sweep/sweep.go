@@ -11,6 +11,7 @@ import (
 
 	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/fusion"
+	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -72,7 +73,7 @@ func Kernels(op ir.FusedScan, index ir.DType, limits Limits) []*Kernel {
 			if op.Step.Role(p.Weights) != ir.SharedInput {
 				return nil
 			}
-			width = max(width, quadsOf(p)*min(ceilDiv(p.Inputs, minSlice), maxSlices))
+			width = max(width, quadsOf(p)*min(intmath.CeilDiv(p.Inputs, minSlice), maxSlices))
 		}
 		for _, loop := range stage.Loops {
 			width = max(width, loop.Shape.Size())
@@ -129,7 +130,7 @@ func (k *Kernel) holdsEnough() bool {
 }
 
 // Groups returns the number of work-groups.
-func (k *Kernel) Groups() int { return ceilDiv(k.Rows.Size(), k.Threads/k.Lanes) }
+func (k *Kernel) Groups() int { return intmath.CeilDiv(k.Rows.Size(), k.Threads/k.Lanes) }
 
 // Work returns about the multiply-adds of one group in one step.
 func (k *Kernel) Work() int {
@@ -206,12 +207,12 @@ func (k *Kernel) keptElements() (elements int) {
 func (k *Kernel) localBytes() (bytes int) {
 	const alignment = 16
 	for _, v := range k.kept() {
-		bytes += roundUp(k.Threads/k.Lanes*v.size*v.dtype.Size(), alignment)
+		bytes += intmath.RoundUp(k.Threads/k.Lanes*v.size*v.dtype.Size(), alignment)
 	}
 	return bytes
 }
 
-func quadsOf(p *ir.RowProduct) int { return p.Blocks * ceilDiv(p.Outputs, quad) }
+func quadsOf(p *ir.RowProduct) int { return p.Blocks * intmath.CeilDiv(p.Outputs, quad) }
 
 // slices returns how many lanes share the inputs of each of a product's quads.
 func (k *Kernel) slices(p *ir.RowProduct) int {
@@ -241,7 +242,7 @@ type Weights struct {
 	axes   []int // of the rows, along which the weights differ
 }
 
-func (w Weights) rowLength() int { return roundUp(w.Outputs, quad) }
+func (w Weights) rowLength() int { return intmath.RoundUp(w.Outputs, quad) }
 
 func (w Weights) perCopy() int { return w.Blocks * w.Inputs * w.rowLength() }
 
@@ -263,7 +264,7 @@ func (k *Kernel) layWeights() (all []Weights, bytes int) {
 		w := Weights{Entry: fmt.Sprint("pack", i), Operand: port.Tensor, RowProduct: p, offset: bytes}
 		w.axes = slices.DeleteFunc(ir.Axes(len(k.Rows)), func(axis int) bool { return port.Rows[axis] == 0 })
 		w.Elements = ir.Permute(k.Rows, w.axes).Size() * w.perCopy()
-		bytes += roundUp(w.Elements*k.stored(p.Weights).Size(), driver.Alignment)
+		bytes += intmath.RoundUp(w.Elements*k.stored(p.Weights).Size(), driver.Alignment)
 		all = append(all, w)
 	}
 	return all, bytes
@@ -275,11 +276,7 @@ func (k *Kernel) StateBytes() int { return k.stateOffset(k.Step.States) }
 
 func (k *Kernel) stateOffset(state int) (bytes int) {
 	for i := range state {
-		bytes += roundUp(k.Rows.Size()*k.size(i)*k.stored(i).Compute().Size(), driver.Alignment)
+		bytes += intmath.RoundUp(k.Rows.Size()*k.size(i)*k.stored(i).Compute().Size(), driver.Alignment)
 	}
 	return bytes
 }
-
-func ceilDiv(n, d int) int { return (n + d - 1) / d }
-
-func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }
