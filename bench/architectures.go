@@ -6,6 +6,7 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
 	"github.com/volute-ml/volute/nn"
 	"github.com/volute-ml/volute/ops"
@@ -75,10 +76,33 @@ func (a attending) named(name string) Workload {
 	return Workload{name, func(s *setup) (*Session, error) {
 		var inputs []tensor.Tensor
 		for _, steps := range []int{a.queries, a.keys, a.keys, a.queries} {
-			inputs = append(inputs, s.normal(a.batch, steps, a.heads, a.width))
+			x, err := s.activation(a.batch, steps, a.heads, a.width)
+			if err != nil {
+				return nil, err
+			}
+			inputs = append(inputs, x)
 		}
 		return call(s, model, inputs...)
 	}}
+}
+
+// activation returns random numbers of the type that passes between a model's layers, which is what the peer is given.
+func (s *setup) activation(shape ...int) (tensor.Tensor, error) {
+	x := s.normal(shape...)
+	half, ok := map[device.Precision]tensor.Dtype{device.F16: ops.Float16, device.BF16: ops.BFloat16}[s.config.Precision]
+	if !ok {
+		return x, nil
+	}
+	narrow, err := graph.Compile(s.device, func(x *gorgonia.Node) *gorgonia.Node { return ops.Cast(x, half) }, graph.Config{})
+	if err != nil {
+		return nil, err
+	}
+	defer narrow.Close()
+	out, err := narrow.Call(s.ctx, x)
+	if err != nil {
+		return nil, err
+	}
+	return out[0], nil
 }
 
 // chain applies layers one after another.

@@ -2,11 +2,13 @@ package ops_test
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
 
 	"github.com/volute-ml/volute/device"
 	"github.com/volute-ml/volute/graph"
@@ -106,6 +108,35 @@ func TestAttentionsGradientUnderALargePenalty(t *testing.T) {
 			return graph.Grad(ops.Sum(attending(ops.AttentionOptions{})(x)[0]), x[2])
 		}, graph.Config{})
 		assert.InDeltaSlice(t, []float64{0.25, 0.25, 0.25, 0.25}, modeltest.Call(t, f, in...)[0].Floats(), 1e-6)
+	})
+}
+
+// Both sides get the same rounded operands, so they differ by the roundings within.
+func TestAttentionOfSixteenBitOperands(t *testing.T) {
+	in := modeltest.Draw("halves", floats(2, 2, 70, 32), floats(2, 2, 70, 32), floats(2, 2, 70, 32))
+	through := func(half, computed tensor.Dtype) func([]*gorgonia.Node) []*gorgonia.Node {
+		return func(x []*gorgonia.Node) (out []*gorgonia.Node) {
+			var operands []*gorgonia.Node
+			for _, operand := range x {
+				operands = append(operands, ops.Cast(ops.Cast(operand, half), computed))
+			}
+			y := attending(ops.AttentionOptions{Causal: true})(operands)[0]
+			for _, result := range append(graph.Grad(ops.Sum(ops.Mul(y, ops.Detach(operands[0]))), operands...), y) {
+				out = append(out, ops.Cast(result, tensor.Float64))
+			}
+			return out
+		}
+	}
+	reference := testdevice.Plain(t, "cpu")
+	testdevice.Each(t, func(t *testing.T, d *device.Device) {
+		for half, epsilon := range map[tensor.Dtype]float64{ops.Float16: 0x1p-10, ops.BFloat16: 0x1p-7} {
+			want := modeltest.Call(t, modeltest.Compile(t, reference, through(half, tensor.Float64), graph.Config{}), in...)
+			got := modeltest.Call(t, modeltest.Compile(t, d, through(half, half), graph.Config{}), in...)
+			for i := range want {
+				largest := max(slices.Max(want[i].Floats()), -slices.Min(want[i].Floats()))
+				assert.InDeltaSlice(t, want[i].Floats(), got[i].Floats(), 2*epsilon*largest, "%v, result %d", half, i)
+			}
+		}
 	})
 }
 
