@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/volute-ml/volute/device/cuda/internal/cu"
-	"github.com/volute-ml/volute/device/driver"
 	"github.com/volute-ml/volute/device/internal/csource"
 	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
@@ -44,8 +43,7 @@ func (t resident) twinArgument(m operands, parts int) []byte {
 	if t.guests.hasTwin() {
 		x = ir.Divide(t.guests.joint, m.in, m.out).Twin.In[0]
 	}
-	after, _ := t.partials(parts)
-	partial := m.workspace.Add(driver.Aligned(after.Bytes()))
+	partial := m.workspace.Add(t.partials(parts).twinOffset())
 	return slices.Concat(csource.Number(ir.Int64, int(x)), csource.Number(ir.Int64, int(partial)),
 		narrowIndex.Numbers((t.sharedBytes()-t.twinBytes())/chunkBytes, t.twinLanes()))
 }

@@ -109,46 +109,53 @@ func addresses(lists ...[]cu.Ptr) (all []uint64) {
 	return all
 }
 
-// partials returns what a kernel leaves in the workspace if it makes its guests' sums in so many
-// parts: those of the loop after it, and then those of its twin.
-func (c convolution) partials(parts int) (after, twin ir.Type) {
+// partials are the sums that a kernel leaves in the workspace: those of the loop after it, and then those of its twin.
+type partials struct{ after, twin ir.Type }
+
+func (p partials) twinOffset() int { return driver.Aligned(p.after.Bytes()) }
+
+func (p partials) bytes() int { return p.twinOffset() + driver.Aligned(p.twin.Bytes()) }
+
+// partials returns those of a kernel that makes its guests' sums in so many parts.
+func (c convolution) partials(parts int) partials {
 	_, channels := c.widths()
-	after = ir.TypeOf(ir.Float32, parts, len(c.guests.After.Sums()), channels)
-	twin = ir.TypeOf(ir.Float32, parts, 0)
+	weights := 0
 	if c.guests.hasTwin() {
-		twin.Shape[1] = c.filter.Shape.Size()
+		weights = c.filter.Shape.Size()
 	}
-	return after, twin
+	return partials{
+		after: ir.TypeOf(ir.Float32, parts, len(c.guests.After.Sums()), channels),
+		twin:  ir.TypeOf(ir.Float32, parts, weights),
+	}
 }
 
 // hosting completes such a kernel.
 func (b *builder) hosting(c convolution, parts int, host *kernel) *kernel {
 	op := c.guests.joint
-	after, twin := c.partials(parts)
+	p := c.partials(parts)
 	totals := ir.Fused{Out: slices.Concat(op.After.Out, op.Twin.Out)}
 	if sums := c.guests.After.Sums(); len(sums) > 0 {
-		totals.Loops = append(totals.Loops, channelTotals(sums, after))
+		totals.Loops = append(totals.Loops, channelTotals(sums, p.after))
 	}
 	if c.guests.hasTwin() {
-		totals.Loops = append(totals.Loops, rowTotal(twin, 1, len(op.After.Out)))
+		totals.Loops = append(totals.Loops, rowTotal(p.twin, 1, len(op.After.Out)))
 	}
 	if len(totals.Loops) == 0 {
 		return host
 	}
-	sum := b.fused(totals, []ir.Type{after, twin})
+	sum := b.fused(totals, []ir.Type{p.after, p.twin})
 	first := len(op.Core.Out) + len(op.Before.Out) // of the results that it has
-	scratch := driver.Aligned(after.Bytes()) + driver.Aligned(twin.Bytes())
 	h := &halves{first: host}
 	h.second = &kernel{record: func(s *stream, m operands) error {
-		partials := []cu.Ptr{m.workspace, m.workspace.Add(driver.Aligned(after.Bytes()))}
-		return sum.record(s, operands{partials, m.out[first:], m.workspace.Add(scratch)})
+		in := []cu.Ptr{m.workspace, m.workspace.Add(p.twinOffset())}
+		return sum.record(s, operands{in, m.out[first:], m.workspace.Add(p.bytes())})
 	}}
 	for _, l := range totals.Loops {
 		for _, s := range l.Stores {
 			h.late = append(h.late, first+s.Access.Operand)
 		}
 	}
-	return h.whole(scratch + sum.workspace)
+	return h.whole(p.bytes() + sum.workspace)
 }
 
 // channelTotals returns the loop that makes some sums from their parts, which are its first operand.

@@ -255,12 +255,7 @@ KERNEL __launch_bounds__(THREADS, 1) conv_patch(const T* x, const T* filter, T* 
   }
 
   if constexpr (After::SUMS > 0) {
-#pragma unroll
-    for (int i = 0; i < After::SUMS * 8; i++) {
-      float& sum = totals.sums[i / 8].at[i % 8];
-#pragma unroll
-      for (int apart = OUT_LANES; apart < 32; apart *= 2) sum += __shfl_xor_sync(~0u, sum, apart);
-    }
+    totals.fold_lanes<OUT_LANES, 32>();
     __syncthreads();
     if (threadIdx.x % 32 < OUT_LANES) totals.share(threadIdx.x / 32, threadIdx.x % 32 * 8, 8 * OUT_LANES);
     __syncthreads();  // collect has one too, but with that alone racecheck reports hazards across it

@@ -242,12 +242,7 @@ KERNEL __launch_bounds__(THREADS, 1) conv_resident(const T* x, const T* filter, 
   if constexpr (After::SUMS > 0) {
 #pragma unroll
     for (int chunk = 0; chunk < CHUNKS; chunk++) {
-#pragma unroll
-      for (int i = 0; i < After::SUMS * V; i++) {
-        float& sum = totals[chunk].sums[i / V].at[i % V];
-        sum += __shfl_xor_sync(~0u, sum, 1);
-        sum += __shfl_xor_sync(~0u, sum, 2);
-      }
+      totals[chunk].fold_lanes<1, 4>();
       if (lane % 4 == 0) totals[chunk].share(warp, (chunk * 8 + lane / 4) * V, COLUMNS);
     }
     Totals<After, V>::collect(partial, WARPS, COLUMNS, part, first_out, g.out);

@@ -102,6 +102,16 @@ struct NoLoop {
 template <class Loop, int V> struct Totals {
   Pack<float, V> sums[Loop::SUMS + 1] = {};
 
+  // fold_lanes adds them up within each span of lanes, over those that are a multiple of the stride apart.
+  template <int STRIDE, int SPAN> INLINE void fold_lanes() {
+#pragma unroll
+    for (int i = 0; i < Loop::SUMS * V; i++) {
+      float& sum = sums[i / V].at[i % V];
+#pragma unroll
+      for (int apart = STRIDE; apart < SPAN; apart *= 2) sum += __shfl_xor_sync(~0u, sum, apart);
+    }
+  }
+
   // share puts them in shared memory, as [members, sums, columns].
   INLINE void share(int member, int column, int columns) const {
 #pragma unroll

@@ -123,13 +123,19 @@ func (s *Schedule) part(step Step) ir.Part {
 // jointOf returns a kernel as a joint, which has no loops yet unless it is one already.
 func (s *Schedule) jointOf(step Step) (ir.Joint, bool) {
 	core := s.part(step)
-	switch op := core.Op.(type) {
-	case ir.Joint:
+	if op, ok := core.Op.(ir.Joint); ok {
 		return op, true
-	case ir.Fused:
-		return ir.Joint{}, false
+	}
+	return ir.Joint{Core: core}, isLone(core)
+}
+
+// isLone reports whether a call is a kernel of one result, and neither a loop nor a joint.
+func isLone(call ir.Part) bool {
+	switch call.Op.(type) {
+	case ir.Joint, ir.Fused:
+		return false
 	default:
-		return ir.Joint{Core: core}, len(core.Out) == 1
+		return len(call.Out) == 1
 	}
 }
 
@@ -193,10 +199,7 @@ func (s *Schedule) twin(k int, op ir.Joint) (meeting, bool) {
 	for t := k + 1; t < min(len(s.Steps), k+1+maxJunctionSpan); t++ {
 		twin := s.Steps[t]
 		shared := slices.IndexFunc(twin.In, fed.Coincides)
-		if shared < 0 || !s.isOneCall(twin) {
-			continue
-		}
-		if own, ok := s.jointOf(twin); !ok || own.Suffix() != "" {
+		if shared < 0 || !s.isOneCall(twin) || !isLone(s.part(twin)) {
 			continue
 		}
 		// Of all that the joint makes, the twin may need only that operand.
