@@ -31,7 +31,7 @@ func ExampleScanWith() {
 		return ops.ScanWith(cell, ops.ScanOptions{Lengths: lengths}, first, x).Outputs[0]
 	}
 
-	dev, err := device.Open("auto")
+	dev, err := device.Open("cpu") // what a loop becomes depends on the device
 	if err != nil {
 		log.Fatal(err)
 	}
