@@ -331,7 +331,7 @@ func randomArithmetic(r *rand.Rand, depth int) arithmetic {
 		{fmt.Sprintf("(%s*%d)", a.text, small), func(n int) int { return a.of(n) * small }},
 		{fmt.Sprintf("(%s/%d)", a.text, small), func(n int) int { return a.of(n) / small }},
 		{fmt.Sprintf("(%s%%%d)", a.text, block), func(n int) int { return a.of(n) % block }},
-		{fmt.Sprintf("intmath.RoundUp(%s, %d)", a.text, block), func(n int) int { return (a.of(n) + block - 1) / block * block }},
+		{fmt.Sprintf("roundUp(%s, %d)", a.text, block), func(n int) int { return (a.of(n) + block - 1) / block * block }},
 		{fmt.Sprintf("(%s+%s)", a.text, b.text), func(n int) int { return a.of(n) + b.of(n) }},
 		{fmt.Sprintf("min(%s, %s)", a.text, b.text), func(n int) int { return min(a.of(n), b.of(n)) }},
 	}

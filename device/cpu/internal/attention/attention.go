@@ -160,7 +160,7 @@ func (p *plan[T]) divide(pairs int, byQueries bool) team {
 // stepFor returns a step of whole units, and of about limit at most, that cuts n into even shares.
 func stepFor(n, limit, unit, shares int) int {
 	steps := intmath.CeilDiv(n, limit*shares) * shares
-	return min(intmath.CeilDiv(n, steps*unit)*unit, n)
+	return min(intmath.RoundUp(intmath.CeilDiv(n, steps), unit), n)
 }
 
 // item is a share of one key head of one row.
@@ -221,7 +221,7 @@ func carve[T ir.Element](c *carver, n int) []T {
 	const line = 64
 	start := c.used
 	size := n * sizeOf[T]()
-	c.used += intmath.CeilDiv(size, line) * line
+	c.used += intmath.RoundUp(size, line)
 	if c.work == nil || n == 0 {
 		return nil
 	}

@@ -158,7 +158,7 @@ func (s *scorer[T]) reach(t tile) int {
 	if hides && s.masks != nil {
 		seen = s.lastUnmasked(t, seen)
 	}
-	seen = min(intmath.CeilDiv(seen, s.engine.Panel())*s.engine.Panel(), b.count)
+	seen = min(intmath.RoundUp(seen, s.engine.Panel()), b.count)
 	if hides && s.biases != nil {
 		seen = s.lastUnbarred(t, seen)
 	}

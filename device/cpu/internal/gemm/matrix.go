@@ -92,5 +92,5 @@ func EvenStep(n, limit, unit int) int {
 	if n <= limit {
 		return n
 	}
-	return intmath.CeilDiv(intmath.CeilDiv(n, intmath.CeilDiv(n, limit)), unit) * unit
+	return intmath.RoundUp(intmath.CeilDiv(n, intmath.CeilDiv(n, limit)), unit)
 }
