@@ -69,6 +69,6 @@ type layout struct{ size int }
 // take returns the offset of a new part.
 func (l *layout) take(bytes int) int {
 	offset := l.size
-	l.size += intmath.RoundUp(bytes, driver.Alignment)
+	l.size += driver.Aligned(bytes)
 	return offset
 }

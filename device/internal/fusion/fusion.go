@@ -16,7 +16,6 @@ import (
 	"strings"
 
 	"github.com/volute-ml/volute/device/driver"
-	"github.com/volute-ml/volute/internal/intmath"
 	"github.com/volute-ml/volute/internal/ir"
 )
 
@@ -120,7 +119,7 @@ func Compile(op ir.Fused, in []ir.Type, target Target) Program {
 	p := Program{Gathered: map[int]int{}}
 	partial := func(d ir.DType, elements int) array {
 		a := array{slot: len(arrays), offset: p.Workspace, dtype: d}
-		p.Workspace += intmath.RoundUp(elements*d.Size(), driver.Alignment)
+		p.Workspace += driver.Aligned(elements*d.Size())
 		return a
 	}
 	limits := target.limits()
