@@ -119,7 +119,7 @@ func Compile(op ir.Fused, in []ir.Type, target Target) Program {
 	p := Program{Gathered: map[int]int{}}
 	partial := func(d ir.DType, elements int) array {
 		a := array{slot: len(arrays), offset: p.Workspace, dtype: d}
-		p.Workspace += driver.Aligned(elements*d.Size())
+		p.Workspace += driver.Aligned(elements * d.Size())
 		return a
 	}
 	limits := target.limits()

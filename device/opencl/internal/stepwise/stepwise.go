@@ -257,7 +257,7 @@ func isFromStart(leaf cell.Leaf) bool {
 func (k *Kernel) layOut() {
 	take := func(elements int, d ir.DType) int {
 		offset := k.Workspace
-		k.Workspace += driver.Aligned(elements*d.Size())
+		k.Workspace += driver.Aligned(elements * d.Size())
 		return offset
 	}
 	k.kept = map[int]int{}

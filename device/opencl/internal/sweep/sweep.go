@@ -264,7 +264,7 @@ func (k *Kernel) layWeights() (all []Weights, bytes int) {
 		w := Weights{Entry: fmt.Sprint("pack", i), Operand: port.Tensor, RowProduct: p, offset: bytes}
 		w.axes = slices.DeleteFunc(ir.Axes(len(k.Rows)), func(axis int) bool { return port.Rows[axis] == 0 })
 		w.Elements = ir.Permute(k.Rows, w.axes).Size() * w.perCopy()
-		bytes += driver.Aligned(w.Elements*k.stored(p.Weights).Size())
+		bytes += driver.Aligned(w.Elements * k.stored(p.Weights).Size())
 		all = append(all, w)
 	}
 	return all, bytes
@@ -276,7 +276,7 @@ func (k *Kernel) StateBytes() int { return k.stateOffset(k.Step.States) }
 
 func (k *Kernel) stateOffset(state int) (bytes int) {
 	for i := range state {
-		bytes += driver.Aligned(k.Rows.Size()*k.size(i)*k.stored(i).Compute().Size())
+		bytes += driver.Aligned(k.Rows.Size() * k.size(i) * k.stored(i).Compute().Size())
 	}
 	return bytes
 }
