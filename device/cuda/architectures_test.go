@@ -50,7 +50,7 @@ func offeredKernels(t *testing.T, d *Device) []string {
 		switch name {
 		case "conv_thin", "conv_thin_filter_grad", "conv_split", "conv_resident":
 			return d.gpu.Major < 8
-		case "conv_twofold", "twofold_pack", "conv_patch", "conv_patch_filter_grad":
+		case "conv_twofold", "twofold_pack", "conv_patch", "conv_patch_filter_grad", "conv_streamed":
 			return !hasWGMMA(d.gpu)
 		case "advance":
 			return d.cuda < cu.ConditionalsSince
@@ -77,6 +77,7 @@ func smallCases(half ir.DType) []conformance.Case {
 		depthwiseOf(half, 1, 8, conformance.Window([]int{20}, []int{17}, 1, 0)).FilterGrad(),
 		square(ir.Float32, 1, 4, 64, 16, 1, 1).Forward(),
 		square(half, 1, 4, 256, 32, 1, 1).Forward(),
+		matmulCase(half, 2048, 512, 512, ir.MatMul{}, false, false),
 		conformance.Joined(conformance.Rectifying, square(half, 1, joinable, 8, 8, 1, 1).Forward(), conformance.SampledMoments, true),
 		conformance.Joined(conformance.Rectifying, squareDepthwise(half, 1, joinable, 8, 3, 1).Forward(), conformance.SampledMoments, true),
 		conformance.Twinned(nil, square(half, 32, joinable, 8, 8, 1, 1), nil, false),

@@ -97,6 +97,7 @@ func compilePlainKernels(t *testing.T, d *Device) {
 		conformance.Joined(conformance.InputGradient, square(half, 4, 96, 8, 16, 3, 1).DataGrad(), conformance.SampledMoments, true),
 		conformance.Joined(conformance.Exciting, square(half, 3, 112, 32, 16, 1, 1).Forward(), conformance.SampledMoments, true),
 		conformance.Joined(conformance.InputGradient, square(half, 3, 112, 32, 16, 1, 1).DataGrad(), conformance.GradientSums, true),
+		conformance.Joined(nil, square(half, 1, 48, 256, 256, 3, 1).Forward(), conformance.SampledMoments, true),
 		conformance.Twinned(conformance.InputGradient, square(half, 16, 112, 16, 96, 1, 1), conformance.GradientSums, false),
 	})
 	buildOwn(t, d, cases)

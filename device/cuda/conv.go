@@ -14,8 +14,8 @@ import (
 )
 
 // How many engines of each numerical kind become candidates, from the top of
-// cuDNN's two lists.
-const heuristicEngines, fallbackEngines = 6, 1
+// cuDNN's two lists. Beside the streamed kernel they seldom win.
+const heuristicEngines, enginesBesideStreamed, fallbackEngines = 6, 2, 1
 
 const maxIdleSearches = 128
 
@@ -163,8 +163,9 @@ func (d *Device) convCandidates(call driver.Call) ([]driver.Candidate, error) {
 	// Where TF32 is allowed, it is likely to beat the exact kernels.
 	exact := slices.IndexFunc(library, func(c driver.Candidate) bool { return c.Notes&driver.TF32 == 0 })
 	library = slices.Insert(library, max(exact, 0), d.twofoldCandidates(c)...)
-	own := slices.Concat(d.splitCandidates(c), d.residentCandidates(c, c.residentShapes), direct)
-	return slices.Concat(depthwise, d.patchCandidates(c), d.thinCandidates(c), library, d.pointwiseCandidates(c), own), err
+	own := slices.Concat(d.splitCandidates(c), d.residentRivals(c), direct)
+	favoured := slices.Concat(depthwise, d.patchCandidates(c), d.thinCandidates(c), d.streamedCandidates(c))
+	return slices.Concat(favoured, library, d.pointwiseCandidates(c), own), err
 }
 
 // libraryCandidates lists cuDNN's engines, with the epilogue inside them and after them.
@@ -224,8 +225,12 @@ func (d *Device) engineCandidates(prefix string, c convolution, after epilogue) 
 	if err != nil {
 		return nil, err
 	}
+	few := heuristicEngines
+	if d.offersStreamed(c) {
+		few = enginesBesideStreamed
+	}
 	var candidates []driver.Candidate
-	for _, e := range slices.Concat(shortlist(found.Heuristic, heuristicEngines), shortlist(found.Fallback, fallbackEngines)) {
+	for _, e := range slices.Concat(shortlist(found.Heuristic, few), shortlist(found.Fallback, fallbackEngines)) {
 		candidates = append(candidates, d.fallible(prefix+e.Name, e.Notes, func(b *builder) (*kernel, error) {
 			k, err := b.engine(c, e.Name)
 			if err != nil {

@@ -45,7 +45,7 @@ func (d *Device) convolvingCandidates(p matmul) []driver.Candidate {
 	if !ok {
 		return nil
 	}
-	candidates := d.splitCandidates(c)
+	candidates := append(d.streamedCandidates(c), d.splitCandidates(c)...)
 	if c.Batch*c.In*c.Out >= repaysPacking {
 		candidates = append(candidates, d.twofoldCandidates(c)...)
 	}

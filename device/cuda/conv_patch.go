@@ -151,12 +151,12 @@ func (t patched) defines(sharedBytes int) map[string]any {
 }
 
 // code returns a kernel's source, given the products that it makes.
-func (t patched) code(entry, file string, defines map[string]any, products ...wgmma) source {
-	s := t.hostSource(entry, defines, "mma.cuh", "wgmma.cuh", "patch.cuh")
+func (t patched) code(entry string, files []string, defines map[string]any, products ...wgmma) source {
+	s := t.hostSource(entry, defines, "mma.cuh", "wgmma.cuh", "team.cuh", "patch.cuh")
 	for _, p := range products {
 		s.text += p.code()
 	}
-	s.text += kernelText(file)
+	s.text += kernelText(files...)
 	return s
 }
 
@@ -174,13 +174,13 @@ func channelRegisters(loop *fusion.Guest) int {
 // patchCandidates lists the kernel of conv_patch.cu or conv_patch_grad.cu, for an image that keeps all multiprocessors busy.
 func (d *Device) patchCandidates(c convolution) []driver.Candidate {
 	fewestPixels := 256 // for each multiprocessor
-	if c.isThin() || c.isPointwise() {
+	if c.isThin() {
 		fewestPixels = 64
 	}
 	if !hasWGMMA(d.gpu) || c.DType == ir.Float64 || c.Groups != 1 || !c.isPlanar() || c.Out%chunkElements != 0 {
 		return nil
 	}
-	if c.y.Shape.Size()/c.Out < fewestPixels*d.gpu.SMs || c.Taps() == 1 && !c.isWideWithLoop() {
+	if c.y.Shape.Size()/c.Out < fewestPixels*d.gpu.SMs || c.Taps() == 1 {
 		return nil
 	}
 	var notes driver.Notes
@@ -201,12 +201,6 @@ func (d *Device) patchCandidates(c convolution) []driver.Candidate {
 	return offer(ok, func(b *builder) *kernel { return b.patchConv(t) })
 }
 
-// isWideWithLoop reports whether c is a product with a loop after it, and too much arithmetic for the resident kernel.
-func (c convolution) isWideWithLoop() bool {
-	const intensity = 100 // products for each element that is read or written
-	return c.isPointwise() && c.guests.After != nil && c.In*c.Out >= intensity*(c.In+c.Out)
-}
-
 // forPatches returns c without a tile, if conv_patch.cu can take it.
 func (c convolution) forPatches() (patched, bool) {
 	t := patched{c, c.axisByPixels(1), c.axisByPixels(2)}
@@ -216,12 +210,6 @@ func (c convolution) forPatches() (patched, bool) {
 		t.columns, across = t.columns.inPairs()
 		// An odd filter gets a tap of zeros, through which NaN would spread.
 		return t, down && across && !c.Sequential() && c.guests.Before == nil
-	}
-	if c.isPointwise() { // all pixels can be one row
-		pixels := c.y.Shape.Size() / c.Out
-		t.Batch = 1
-		t.rows.inputs, t.rows.outputs = 1, 1
-		t.columns.inputs, t.columns.outputs = pixels, pixels
 	}
 	keepsSize := t.rows.inputs == t.rows.outputs && t.columns.inputs == t.columns.outputs
 	fits := c.DType.IsHalf() && c.In%chunkElements == 0 && t.planes() <= mostPatchPlanes
@@ -333,14 +321,14 @@ func (b *builder) patchConv(t patched) *kernel {
 		"TEAMS": t.crew().teams, "TEAM_CHUNKS": t.teamChunks(), "PIXELS": t.pixels(),
 		"PLANES": t.planes(), "IN_LANES": t.inLanes(),
 		"READS_1": t.reads().down, "READS_2": t.reads().across, "WRITES_1": t.writes().down, "WRITES_2": t.writes().across,
-		"TURNED": turned, "RESIDUAL": t.Residual, "RELU": t.ReLU,
+		"TURNED": turned, "RESIDUAL": t.Residual, "RELU": t.ReLU, "STORED": t.guests.leaveResult(),
 	} {
 		defines[name] = value
 	}
 	product := wgmma{dtype: t.factorType(), columns: t.pixels(), transposedA: turned}
 	sample := product
 	sample.columns = chunkElements
-	f := b.function(t.code("conv_patch", "conv_patch.cu", defines, product, sample))
+	f := b.function(t.code("conv_patch", []string{"results.cuh", "conv_patch.cu"}, defines, product, sample))
 
 	parts := t.parts(b.gpu)
 	if len(t.guests.After.Sums()) > 0 {

@@ -96,7 +96,7 @@ func (b *builder) patchFilterGrad(t patchedGrad) *kernel {
 	defines["READS"] = t.reads()
 	defines["GRADIENTS"] = t.gradients()
 	defines["PLANE_CHUNKS"] = t.planeChunks()
-	f := b.function(t.code("conv_patch_filter_grad", "conv_patch_grad.cu", defines, t.product()))
+	f := b.function(t.code("conv_patch_filter_grad", []string{"conv_patch_grad.cu"}, defines, t.product()))
 
 	parts := max(residentBlocks(b.gpu, t.blocks(), t.sharedBytes())/t.groups(), 1)
 	products := intmath.CeilDiv(t.tiles(), parts) * t.rows.tile * t.columns.tile / wgmmaDepth * t.productsOfPieces()

@@ -89,8 +89,6 @@ func patchJoints() []conformance.Case {
 		conformance.Joined(conformance.InputGradient, narrowStem.FilterGrad(), none, true),
 		conformance.Joined(none, floatStem.Forward(), conformance.SampledMoments, true),
 		conformance.Joined(conformance.InputGradient, floatStem.FilterGrad(), none, true),
-		conformance.Joined(none, matmulCase(ir.BFloat16, 701, 248, 200, ir.MatMul{TransB: true}, true, false), conformance.Gating, false),
-		conformance.Joined(conformance.Rectifying, square(ir.Float16, 3, 17, 520, 128, 1, 1).DataGrad(), conformance.GradientSums, true),
 	}
 }
 

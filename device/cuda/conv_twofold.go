@@ -124,8 +124,8 @@ func (b *builder) twofoldProduct(p twofoldProduct, t twofoldTiling, maxParts int
 	if p.Direction == cudnn.FilterGrad {
 		defines["LEFT"] = "Taps"
 	}
-	pack := b.function(p.source("twofold_pack", defines, "mma.cuh", "conv_twofold.cu"))
-	multiply := b.function(p.source("conv_twofold", defines, "mma.cuh", "conv_twofold.cu"))
+	pack := b.function(p.source("twofold_pack", defines, "mma.cuh", "mbarrier.cuh", "conv_twofold.cu"))
+	multiply := b.function(p.source("conv_twofold", defines, "mma.cuh", "mbarrier.cuh", "conv_twofold.cu"))
 
 	rowTiles, columnTiles, steps := p.extents(t)
 	stepsInPart := max(intmath.CeilDiv(steps, maxParts), 1)

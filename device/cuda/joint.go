@@ -47,7 +47,7 @@ func (d *Device) jointCandidates(op ir.Joint) []driver.Candidate {
 	case c.suitsDepthwise() && c.Taps() <= maxJoinedTaps:
 		candidates = d.depthwiseCandidates(c, c.depthwiseShapes(d.gpu))
 	default:
-		candidates = slices.Concat(d.patchCandidates(c), d.residentCandidates(c, c.residentShapes), d.splitCandidates(c))
+		candidates = slices.Concat(d.streamedCandidates(c), d.patchCandidates(c), d.residentRivals(c), d.splitCandidates(c))
 	}
 	for i := range candidates {
 		candidates[i].Name += op.Suffix()
@@ -99,6 +99,9 @@ func (g guests) arguments(m operands) (before, after []byte) {
 	at := ir.Divide(g.joint, m.in, m.out)
 	return g.Before.Argument(addresses(at.Before.In, at.Before.Out)), g.After.Argument(addresses(at.After.In, at.After.Out))
 }
+
+// leaveResult reports whether the kernel must store its own result.
+func (g guests) leaveResult() bool { return g.After == nil || g.joint.KeepsDrain }
 
 func (g guests) hasTwin() bool { return g.joint.Twin.Present() }
 

@@ -12,8 +12,6 @@ constexpr int ROW_PLANES = IN_LANES < 8 ? IN_LANES : 8, ROW = PIECES * ROW_PLANE
 constexpr int PANELS = (PLANES + ROW_PLANES - 1) / ROW_PLANES, PANEL_CHUNKS = PATCH_1 * PATCH_2 * ROW;
 // A row of the filter has inputs of one output, or if it is turned the outputs of one input.
 constexpr int FILTER_ROW = TURNED ? 8 : ROW, TAP_CHUNKS = PANELS * ROW * COLUMNS;
-// An odd number of chunks for each pixel of the results spreads them over the banks.
-constexpr int RESULT_CHUNKS = PIECES * (OUT_LANES + OUT_LANES % 2) + 1;
 
 struct Memory {
   uint4 weights[TAPS * TAP_CHUNKS];
@@ -63,18 +61,10 @@ INLINE void in_batches(Fetch fetch, Prepare prepare, Finish finish) {
 }
 
 // Crew is one of the teams.
-struct Crew {
+struct Crew : Finisher {
   Memory& m;
   const Tiling& g;
   I first_out;
-  int index = warpgroup(), member = threadIdx.x % TEAM;
-
-  INLINE uint4* chunks() const { return m.teams[index]; }
-  INLINE void sync() const { asm volatile("bar.sync %0, %1;" ::"r"(1 + index), "n"(TEAM) : "memory"); }
-
-  // Teams that shared the tensor cores evenly would all wait for memory at once.
-  INLINE void await_turn() const { asm volatile("bar.sync %0, %1;" ::"r"(1 + TEAMS + index), "n"(2 * TEAM) : "memory"); }
-  INLINE void end_turn() const { asm volatile("bar.arrive %0, %1;" ::"r"(1 + TEAMS + (index + 1) % TEAMS), "n"(2 * TEAM) : "memory"); }
 
   // Only chunks that need work pass through registers. Of the tiles that need a pixel, the one that has
   // its result stores what Before does.
@@ -83,7 +73,7 @@ struct Crew {
     const View inputs = tile.inputs(8 * plane);
     const auto wanted = [&](I row, I column) { return row < PATCH_1 && column < PATCH_2 && plane < PLANES; };
     const auto to = [&](I row, I column, int piece = 0) {
-      uint4* start = chunks() + plane / ROW_PLANES * PANEL_CHUNKS + (row * PATCH_2 + column) * ROW;
+      uint4* start = chunks + plane / ROW_PLANES * PANEL_CHUNKS + (row * PATCH_2 + column) * ROW;
       return Rows<ROW>::place(start, piece * ROW_PLANES + plane % ROW_PLANES);
     };
     Pair pairs[READS_1 * READS_2];
@@ -119,13 +109,11 @@ struct Crew {
   }
 
   // multiply replaces the patch with its first results. It calls started once all products are.
-  template <int COUNT, class Started> INLINE void multiply(const float (&bias)[2], Started started) const {
+  template <int COUNT, class Started> INLINE void multiply(const Bias& bias, Started started) const {
     float sums[COUNT / 2];
-#pragma unroll
-    for (int i = 0; i < COUNT / 2; i++) sums[i] = bias[i / 2 % 2];
+    bias.start(sums);
     const Rows<FILTER_ROW> weights(m.weights);
-    const Rows<ROW> patch(chunks());
-    pin(sums);
+    const Rows<ROW> patch(chunks);
     begin_products();
 #pragma unroll
     for (int i = 0; i < TAPS * PLANES; i += 2) {
@@ -140,90 +128,35 @@ struct Crew {
     end_products();
     started();
     await_products<0>();
-    pin(sums);
-    sync();
-    if (member / 32 * 2 < OUT_LANES) transpose(sums);
-    sync();
-  }
-
-  // transpose puts a warp's sixteen channels of each pixel side by side.
-  template <int N> INLINE void transpose(const float (&sums)[N]) const {
-#pragma unroll
-    for (int i = 0; i < N; i += 4) {
-      uint4* eight_pixels = chunks() + 2 * i * RESULT_CHUNKS + member / 32 * 2 * PIECES;
-      if constexpr (PIECES == 1) {
-        const u32 upper = narrow_pair<T>(sums[i], sums[i + 1]), lower = narrow_pair<T>(sums[i + 2], sums[i + 3]);
-        asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
-                     ::"r"(shared_address(eight_pixels + member % 8 * RESULT_CHUNKS + member / 8 % 2)), "r"(upper), "r"(lower) : "memory");
-      } else {
-#pragma unroll
-        for (int j = 0; j < 4; j++)
-          ((float*)(eight_pixels + (member % 4 * 2 + j % 2) * RESULT_CHUNKS))[j / 2 * 8 + member % 32 / 4] = sums[i + j];
-      }
-    }
-  }
-
-  INLINE View results(const Tile& tile) const { return tile.results(first_out + member % OUT_LANES * 8); }
-
-  static INLINE Eight addend(const T* residual, Place p) { return RESIDUAL ? read_raw<8>(residual + p.at, p.present) : Eight{}; }
-
-  INLINE Eight result(I row, I column, const Eight& addend) const {
-    const Eight* pixel = (const Eight*)(chunks() + (row * PATCH_2 + column) * RESULT_CHUNKS);
-    const Eight sums = Tile::has(row, column) ? pixel[member % OUT_LANES] : Eight{};
-    Pack<float, 8> values = widened<T, 8>(sums);
-#pragma unroll
-    for (int j = 0; j < 8; j++) {
-      if (RESIDUAL) values.at[j] += widened<T, 8>(addend).at[j];
-      if (RELU) values.at[j] = ReLU(values.at[j]);
-    }
-    return RESIDUAL || RELU ? narrowed<T>(values) : sums;
+    put(sums);
   }
 
   INLINE void write(T* y, const T* residual, const After& after, const Tile& tile, Totals<After, 8>& totals) const {
-    const View view = results(tile);
-    Eight addends[WRITES_1 * WRITES_2];
-    After::Loaded<8> loaded[WRITES_1 * WRITES_2];
+    const View view = tile.results(first_out + member % OUT_LANES * 8);
+    Pending pending[WRITES_1 * WRITES_2];
     After::Channel channels[8];
     in_batches<TILE_1, TILE_2, OUT_LANES, WRITES_1, WRITES_2>([&](int i, I row, I column) {
-      const Place p = view.place(row, column, Tile::has(row, column));
-      addends[i] = addend(residual, p);
-      loaded[i] = after.fetch<8>(p.at, p.present);
+      pending[i].fetch(residual, after, view.place(row, column, Tile::has(row, column)));
     }, [&] { m.after.get(channels); }, [&](int i, I row, I column) {
-      const Place p = view.place(row, column, Tile::has(row, column));
-      Eight eight = result(row, column, addends[i]);
-      write_raw<8>(y + p.at, eight, p.present && (!After::PRESENT || y));
-      after.run<T, 8>(eight, loaded[i], channels, p.at, p.present, totals.sums);
+      const bool has = Tile::has(row, column);
+      pending[i].end(result(row * PATCH_2 + column, has, pending[i].addend), y, after, channels, view.place(row, column, has), totals);
     });
-  }
-
-  // sample gives After the first pixel's results. This must have the first patch.
-  INLINE void sample(const float (&bias)[2], const T* residual, const After& after, const Tile& tile) const {
-    multiply<8>(bias, [] {});
-    if (member >= OUT_LANES) return;
-    const Pack<float, 8> values = widened<T, 8>(result(0, 0, addend(residual, results(tile).place(0, 0, true))));
-#pragma unroll
-    for (int j = 0; j < 8; j++) m.after.set(after, 8 * member + j, first_out, g.out, values.at[j]);
   }
 };
 
-// Y may be null if After needs it alone.
 KERNEL __launch_bounds__(THREADS, 1) conv_patch(const T* x, const T* filter, T* y, const T* bias, const T* residual,
                                                 const GRID_CONSTANT Tiling g, bool constant_filter,
                                                 const GRID_CONSTANT Before before, const GRID_CONSTANT After after, float* partial) {
   Memory& m = *(Memory*)dynamic_shared;
   I part = blockIdx.x;
   const I first_out = peel(part, g.groups) * COLUMNS, turns = Tile::turns(g, part);
-  const Crew team = {m, g, first_out};
+  const int index = warpgroup();
+  const Crew team = {{m.teams[index], index}, m, g, first_out};
 
   if (!constant_filter) await_inputs();
   stage_filter(m, filter, g, first_out);
   await_inputs();
-  float shift[2];
-#pragma unroll
-  for (int i = 0; i < 2; i++) {
-    const I channel = first_out + team.member / 32 * 16 + 8 * i + team.member % 32 / 4;
-    shift[i] = bias && channel < g.out ? widen(bias[channel]) : 0;
-  }
+  const Bias shift(bias, first_out, g.out);
   m.before.set(before, threadIdx.x, 0, g.in);
   if (!After::SAMPLED) m.after.set(after, THREADS - 1 - threadIdx.x, first_out, g.out);
   if (Before::PRESENT) __syncthreads();
@@ -240,7 +173,10 @@ KERNEL __launch_bounds__(THREADS, 1) conv_patch(const T* x, const T* filter, T* 
     if (opening) {
       __syncthreads();
       if constexpr (After::SAMPLED) {
-        if (turn < 0) team.sample(shift, residual, after, tile);
+        if (turn < 0) {
+          team.multiply<8>(shift, [] {});
+          team.sample(m.after, after, 0, residual, first_out, g.out);
+        }
         __syncthreads();
       }
       if (turn < 0 || turn >= turns) continue;
@@ -248,7 +184,7 @@ KERNEL __launch_bounds__(THREADS, 1) conv_patch(const T* x, const T* filter, T* 
       team.sync();
     }
     if (turn > 0) team.await_turn();
-    team.multiply<PIXELS>(shift, [&] { if (turn + 1 < turns) team.end_turn(); });
+    team.multiply<PIXELS>(shift, [&] { if (turn + 1 < turns) team.pass_turn(1); });
     if (!Before::PRESENT && turn + TEAMS < turns) team.prefetch(x, Tile(g, part, turn + TEAMS));
     team.write(y, residual, after, tile, totals);
     team.sync();

@@ -200,33 +200,30 @@ struct Ring {
   INLINE Ring() : base((shared_address(dynamic_shared) + 1023) & ~1023) {
     asm volatile("" : "+r"(base));  // or it is worked out at every step
     if (threadIdx.x < STAGES) {
-      asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(filled(threadIdx.x)) : "memory");
-      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(emptied(threadIdx.x)), "n"(THREADS) : "memory");
+      filled(threadIdx.x).create(1);
+      emptied(threadIdx.x).create(THREADS);
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     }
     __syncthreads();
   }
 
   INLINE u32 stage(u32 step) const { return base + step % STAGES * STAGE_BYTES; }
-  INLINE u32 filled(u32 step) const { return base + STAGES * STAGE_BYTES + step % STAGES * 16; }
-  INLINE u32 emptied(u32 step) const { return filled(step) + 8; }
+  INLINE Mbarrier filled(u32 step) const { return {base + STAGES * STAGE_BYTES + step % STAGES * 16}; }
+  INLINE Mbarrier emptied(u32 step) const { return {filled(step).address + 8}; }
 
-  static INLINE void await(u32 barrier, u32 step) {
-    asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }"
-                 ::"r"(barrier), "r"(step / STAGES % 2) : "memory");
-  }
+  static INLINE void await(Mbarrier barrier, u32 step) { barrier.await(step / STAGES % 2); }
 
   INLINE void fill(const char* packed, int step, int steps) const {
     if (threadIdx.x == 0 && step < steps) {
       if (step >= STAGES) await(emptied(step), step - STAGES);
-      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(filled(step)), "n"(STAGE_BYTES) : "memory");
+      filled(step).expect(STAGE_BYTES);
       asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                   ::"r"(stage(step)), "l"(packed + (i64)step * STAGE_BYTES), "n"(STAGE_BYTES), "r"(filled(step)) : "memory");
+                   ::"r"(stage(step)), "l"(packed + (i64)step * STAGE_BYTES), "n"(STAGE_BYTES), "r"(filled(step).address) : "memory");
     }
     __syncwarp();
   }
 
-  INLINE void release(int step) const { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(emptied(step)) : "memory"); }
+  INLINE void release(int step) const { emptied(step).arrive(); }
 };
 
 #define FOUR(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])

@@ -7,9 +7,8 @@
 //
 // A float is two PIECES of bfloat16, which hold more of it than TF32 would. Three of their four products count.
 
-constexpr int PIECES = sizeof(T) / 2, PRODUCTS = 2 * PIECES - 1;
+constexpr int PRODUCTS = 2 * PIECES - 1;
 constexpr bool THIN = CHANNELS > 0;
-constexpr int TEAM = 128, COLUMNS = 64;  // the threads that share a product, and its channels
 
 struct Axis {
   Divisor<I> tiles;
@@ -30,13 +29,6 @@ INLINE u32 thread_number() {
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(number));
   return number;
 }
-
-struct Place {
-  u32 at;
-  bool present;
-};
-
-typedef Raw<T, 8> Eight;
 
 // piece_of returns one of the chunks of eight elements.
 INLINE uint4 piece_of(const Eight& eight, int piece) {
@@ -117,19 +109,5 @@ struct Tile {
   INLINE View inputs(I channel) const {
     const I row = top * STRIDE_1 + g.rows.first, column = left * STRIDE_2 + g.columns.first;
     return {image, row, column, g.rows.inputs, g.columns.inputs, THIN ? 0 : channel, THIN ? 1 : g.in};
-  }
-};
-
-// Channels keeps what a loop computes for each, in shared memory. A thread needs the eight of one chunk.
-template <class Loop, int CHUNKS> struct Channels {
-  typename Loop::Channel all[8][CHUNKS];
-
-  INLINE void set(const Loop& loop, int c, I first, I count, float sample = 0) {
-    if (Loop::PRESENT && c < 8 * CHUNKS) all[c % 8][c / 8] = loop.channel(min(first + c, count - 1), sample);
-  }
-
-  INLINE void get(typename Loop::Channel (&eight)[8]) const {
-#pragma unroll
-    for (int j = 0; j < 8 && Loop::PRESENT; j++) eight[j] = all[j][threadIdx.x % CHUNKS];
   }
 };

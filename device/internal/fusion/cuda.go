@@ -22,7 +22,12 @@ INLINE void run(const Args& a, u32 block) {
 
 // quickSigmoid is within two units in the last place of the header's. An exact division would
 // take longer than a large tensor's trip from memory.
-const quickSigmoid = "template <> INLINE float Sigmoid(float a) { return __fdividef(1, 1 + exp(-a)); }\n\n"
+const quickSigmoid = `template <> INLINE float Sigmoid(float a) {
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(a) : "f"(1 + exp(-a)));
+  return a;
+}
+
+`
 
 // sigmoidFor returns what must come before some code for it to use quickSigmoid.
 func sigmoidFor(code string) string {

@@ -57,6 +57,11 @@ var (
 	cuLaunchKernelEx             func(c *launchConfig, f Function, args *unsafe.Pointer, extra uintptr) status
 	cuOccupancyMaxActiveBlocks   func(blocks *int32, f Function, threads int32, shared int) status
 	cuOccupancyMaxActiveClusters func(*int32, Function, *launchConfig) status
+
+	cuTensorMapEncodeTiled func(m *TensorMap, element int32, rank uint32, at Ptr, extents, strides *uint64,
+		box, steps *uint32, interleave, swizzle, promotion, fill int32) status
+	cuTensorMapEncodeIm2col func(m *TensorMap, element int32, rank uint32, at Ptr, extents, strides *uint64,
+		lower, upper *int32, channels, pixels uint32, steps *uint32, interleave, swizzle, promotion, fill int32) status
 )
 
 // Those that every step calls, and that must therefore make no garbage.
@@ -97,6 +102,8 @@ var symbols = map[string]any{
 	"cuFuncGetAttribute": &cuFuncGetAttribute, "cuFuncSetAttribute": &cuFuncSetAttribute,
 	"cuLaunchKernelEx": &cuLaunchKernelEx, "cuOccupancyMaxActiveClusters": &cuOccupancyMaxActiveClusters,
 	"cuOccupancyMaxActiveBlocksPerMultiprocessor": &cuOccupancyMaxActiveBlocks,
+
+	"cuTensorMapEncodeTiled": &cuTensorMapEncodeTiled, "cuTensorMapEncodeIm2col": &cuTensorMapEncodeIm2col,
 }
 
 // Init loads and starts the driver, and returns the newest version of CUDA
